@@ -1,0 +1,38 @@
+"""Linear models on Parquet data larger than memory. Start with `local` or `connect`."""
+
+from tallfit.client import Client, connect, local
+from tallfit.errors import (
+    Aborted,
+    Cancelled,
+    DeadlineExceeded,
+    FailedPrecondition,
+    InvalidArgument,
+    NotFound,
+    ResourceExhausted,
+    TallfitError,
+    Unavailable,
+)
+from tallfit.job import Job, Progress
+from tallfit.model import AnovaRow, FTest, Model
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Aborted",
+    "AnovaRow",
+    "Cancelled",
+    "Client",
+    "DeadlineExceeded",
+    "FTest",
+    "FailedPrecondition",
+    "InvalidArgument",
+    "Job",
+    "Model",
+    "NotFound",
+    "Progress",
+    "ResourceExhausted",
+    "TallfitError",
+    "Unavailable",
+    "connect",
+    "local",
+]

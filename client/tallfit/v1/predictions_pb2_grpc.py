@@ -42,7 +42,7 @@ class PredictionServiceStub:
                 _registered_method=True)
         self.StreamPredict = channel.stream_stream(
                 '/tallfit.v1.PredictionService/StreamPredict',
-                request_serializer=tallfit_dot_v1_dot_predictions__pb2.PredictRequest.SerializeToString,
+                request_serializer=tallfit_dot_v1_dot_predictions__pb2.StreamPredictRequest.SerializeToString,
                 response_deserializer=tallfit_dot_v1_dot_predictions__pb2.PredictResponse.FromString,
                 _registered_method=True)
 
@@ -60,7 +60,6 @@ class PredictionServiceServicer:
 
     def StreamPredict(self, request_iterator, context):
         """Predicts any number of rows, in order. Each request gets one reply or more, each under 4 MiB.
-        The first request fixes the revision and the options for the whole stream.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -76,7 +75,7 @@ def add_PredictionServiceServicer_to_server(servicer, server):
             ),
             'StreamPredict': grpc.stream_stream_rpc_method_handler(
                     servicer.StreamPredict,
-                    request_deserializer=tallfit_dot_v1_dot_predictions__pb2.PredictRequest.FromString,
+                    request_deserializer=tallfit_dot_v1_dot_predictions__pb2.StreamPredictRequest.FromString,
                     response_serializer=tallfit_dot_v1_dot_predictions__pb2.PredictResponse.SerializeToString,
             ),
     }
@@ -133,7 +132,7 @@ class PredictionService:
             request_iterator,
             target,
             '/tallfit.v1.PredictionService/StreamPredict',
-            tallfit_dot_v1_dot_predictions__pb2.PredictRequest.SerializeToString,
+            tallfit_dot_v1_dot_predictions__pb2.StreamPredictRequest.SerializeToString,
             tallfit_dot_v1_dot_predictions__pb2.PredictResponse.FromString,
             options,
             channel_credentials,

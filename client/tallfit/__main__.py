@@ -1,0 +1,5 @@
+import sys
+
+from tallfit.cli import main
+
+sys.exit(main())

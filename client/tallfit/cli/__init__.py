@@ -1,0 +1,37 @@
+"""The `tallfit` command."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+
+import tallfit
+from tallfit.cli import demo, fit, jobs, models, predict, serve, test
+from tallfit.cli.common import Parser
+
+
+def parser() -> argparse.ArgumentParser:
+    root = Parser(prog="tallfit", description="Linear models on Parquet data larger than memory.")
+    root.add_argument("--version", action="version", version=f"tallfit {tallfit.__version__}")
+    commands = root.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for module in (fit, predict, test, models, jobs, serve, demo):
+        module.register(commands)
+    root.add_server_flags()
+    return root
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = parser().parse_args(argv)
+    try:
+        arguments.run(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (tallfit.TallfitError, OSError) as error:
+        print(f"tallfit: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("tallfit: interrupted", file=sys.stderr)
+        return 130
+    return 0

@@ -1,0 +1,76 @@
+"""What the commands share: parsing, the client, and JSON output."""
+
+import argparse
+import datetime
+import json
+import math
+import os
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import tallfit
+from tallfit.errors import suggestion
+
+Arguments = argparse.Namespace
+
+
+class Parser(argparse.ArgumentParser):
+    """Fails with one line, and suggests a flag for a misspelt one."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(allow_abbrev=False, **settings)  # a new option must not break a script
+
+    def add_server_flags(self) -> None:
+        """These are left unset by default, so that they can stand before or after a command."""
+        group = self.add_argument_group("server and output", argument_default=argparse.SUPPRESS)
+        group.add_argument("--server", metavar="ADDRESS", help="A server to use [TALLFIT_SERVER].")
+        group.add_argument("--home", metavar="FOLDER", help="Or an embedded one [TALLFIT_HOME].")
+        group.add_argument("--json", action="store_true", help="Print JSON, for scripts.")
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        arguments, extra = super().parse_known_args(args, namespace)
+        if extra:
+            hint = suggestion(extra[0].partition("=")[0], self._option_string_actions)
+            self.error(f"unexpected argument {extra[0]!r}.{hint}")
+        return arguments, extra
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message.removesuffix('.')} (see {self.prog} --help)\n")
+
+
+def command(commands: Any, name: str, run: Callable[[Arguments], None]) -> Parser:
+    """Add a command that talks to a server. The docstring of `run` is its help."""
+    parser = commands.add_parser(name, help=run.__doc__, description=run.__doc__)
+    parser.set_defaults(run=run)
+    parser.add_server_flags()
+    return parser
+
+
+def open_client(arguments: Arguments) -> tallfit.Client:
+    """A flag wins over the environment."""
+    home = getattr(arguments, "home", None)
+    server = getattr(arguments, "server", None if home else os.environ.get("TALLFIT_SERVER"))
+    return tallfit.connect(server) if server else tallfit.local(home)
+
+
+def wants_json(arguments: Arguments) -> bool:
+    return "json" in arguments
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(_strict(value), indent=2))
+
+
+def local_time(time: datetime.datetime) -> str:
+    return f"{time.astimezone():%Y-%m-%d %H:%M:%S}"
+
+
+def _strict(value: Any) -> Any:
+    """JSON has no NaN, infinity or time."""
+    if isinstance(value, dict):
+        return {key: _strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_strict(item) for item in value]
+    if isinstance(value, datetime.datetime):
+        return value.isoformat()
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,74 @@
+"""tallfit jobs"""
+
+import sys
+from typing import Any
+
+from tallfit import Job
+from tallfit.cli.common import Arguments, command, local_time, open_client, print_json, wants_json
+from tallfit.cli.models import print_model
+from tallfit.summary import align
+
+LISTED = 50
+
+
+def register(commands: Any) -> None:
+    actions = command(commands, "jobs", run).add_subparsers(title="actions", metavar="[ACTION]")
+    command(actions, "list", list_jobs).add_argument(
+        "--all", action="store_true", help=f"List more than the newest {LISTED}."
+    )
+    for action in (show, wait, cancel):
+        command(actions, action.__name__, action).add_argument("job", metavar="JOB")
+
+
+def run(arguments: Arguments) -> None:
+    """List, show, wait for and cancel jobs."""
+    list_jobs(arguments)
+
+
+def list_jobs(arguments: Arguments) -> None:
+    """List jobs, newest first."""
+    with open_client(arguments) as client:
+        jobs = client.list_jobs(None if getattr(arguments, "all", False) else LISTED)
+    if wants_json(arguments):
+        print_json([job.to_dict() for job in jobs])
+    else:
+        print(_table(jobs))
+
+
+def show(arguments: Arguments) -> None:
+    """Print a job's state, and its error if it has one."""
+    with open_client(arguments) as client:
+        _print_job(client.get_job(arguments.job), arguments)
+
+
+def wait(arguments: Arguments) -> None:
+    """Wait for a job and print its model. Ctrl-C leaves the job running."""
+    with open_client(arguments) as client:
+        print_model(client.get_job(arguments.job).wait(progress=sys.stderr.isatty()), arguments)
+
+
+def cancel(arguments: Arguments) -> None:
+    """Cancel a job."""
+    with open_client(arguments) as client:
+        job = client.get_job(arguments.job)
+        job.cancel()
+        _print_job(job, arguments)
+
+
+def _print_job(job: Job, arguments: Arguments) -> None:
+    if wants_json(arguments):
+        print_json(job.to_dict())
+    else:
+        print(_table([job]) + (f"\n\n{job.error}" if job.error else ""))
+
+
+def _table(jobs: list[Job]) -> str:
+    rows = [["JOB", "STATE", "MODEL", "SUBMITTED", "FORMULA"]]
+    for job in jobs:
+        fields = job.to_dict()
+        state, progress = fields["state"], fields.get("progress", {})
+        if state == "running" and progress.get("rows_total"):
+            state += f" {progress.get('rows_done', 0) / progress['rows_total']:.0%}"
+        model = fields["model"] + (f"@{fields['revision']}" if "revision" in fields else "")
+        rows.append([job.name, state, model, local_time(job.create_time), job.spec["formula"]])
+    return align(rows, left=range(5))

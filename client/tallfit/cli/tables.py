@@ -1,0 +1,67 @@
+"""Reads the rows that `tallfit predict` is given, and writes its results."""
+
+import datetime
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from pyarrow import csv, fs, parquet
+
+from tallfit.errors import InvalidArgument, suggestion
+
+_BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
+_PARSERS: dict[str, Callable[[str], Any]] = {
+    "number": float,
+    "integer": lambda text: int(text) if text.lstrip("+-").isdecimal() else float(text),
+    "boolean": lambda text: _BOOLEANS[text.lower()],
+    "timestamp": datetime.datetime.fromisoformat,
+    "date": datetime.date.fromisoformat,
+    "text": str,
+    "list": lambda text: text.split(","),
+}
+
+
+def read(words: list[str], inputs: Mapping[str, str]) -> pa.Table | dict[str, list[Any]]:
+    """`inputs` gives each column's kind, so that a label such as 007 stays text."""
+    if len(words) > 1 or ("=" in words[0] and not os.path.exists(words[0])):
+        return _values(words, inputs)
+    path = Path(words[0])
+    if not path.exists():
+        raise InvalidArgument(f"There is no file {path}.", "BAD_ROWS", "rows")
+    try:
+        if ".csv" in (suffix.lower() for suffix in path.suffixes):
+            text = {name: pa.string() for name, kind in inputs.items() if kind == "text"}
+            types = csv.ConvertOptions(
+                column_types=text, null_values=[""], strings_can_be_null=True
+            )
+            return csv.read_csv(path, convert_options=types)
+        data = parquet.ParquetDataset(path, filesystem=fs.LocalFileSystem())
+        complete = inputs and set(inputs) <= set(data.schema.names)
+        return data.read(list(inputs) if complete else None)
+    except pa.ArrowException as error:
+        raise InvalidArgument(f"Cannot read {path}: {error}", "BAD_ROWS", "rows") from None
+
+
+def write(table: pa.Table, path: Path) -> None:
+    with path.open("wb") as file:
+        (csv.write_csv if path.suffix.lower() == ".csv" else parquet.write_table)(table, file)
+
+
+def _values(words: list[str], inputs: Mapping[str, str]) -> dict[str, list[Any]]:
+    columns: dict[str, list[Any]] = {}
+    for word in words:
+        name, equals, text = word.partition("=")
+        if not equals:
+            raise InvalidArgument(f"Give one file, or COLUMN=VALUE; not {word!r}.", "BAD_ROWS")
+        if inputs and name not in inputs:
+            hint = suggestion(name, inputs) or f" It needs {', '.join(inputs)}."
+            raise InvalidArgument(f"The model has no column {name!r}.{hint}", "BAD_ROWS", "rows")
+        kind = inputs.get(name, "text")
+        try:
+            columns.setdefault(name, []).append(_PARSERS[kind](text) if text else None)
+        except (KeyError, ValueError):
+            message = f"{text!r} is not a valid {kind} for {name}."
+            raise InvalidArgument(message, "BAD_ROWS", "rows") from None
+    return columns

@@ -1,0 +1,50 @@
+"""tallfit test"""
+
+from dataclasses import asdict
+from typing import Any
+
+from tallfit import Model
+from tallfit.cli.common import Arguments, command, open_client, print_json, wants_json
+from tallfit.cli.models import REFERENCE
+from tallfit.summary import align, number, p_value, stars
+
+
+def register(commands: Any) -> None:
+    parser = command(commands, "test", run)
+    parser.add_argument("model", metavar="MODEL", help=REFERENCE)
+    parser.add_argument("hypotheses", nargs="*", metavar="HYPOTHESIS", help="Such as 'b = 2 * c'.")
+    parser.add_argument(
+        "--term", action="append", default=[], help="Test dropping this term. May be repeated."
+    )
+
+
+def run(arguments: Arguments) -> None:
+    """Test hypotheses jointly. With none, print the sequential analysis of variance."""
+    with open_client(arguments) as client:
+        model = client.get_model(arguments.model)
+        if arguments.hypotheses or arguments.term:
+            _test(model, arguments)
+        else:
+            _anova(model, arguments)
+
+
+def _test(model: Model, arguments: Arguments) -> None:
+    test = model.test(arguments.hypotheses, arguments.term)
+    if wants_json(arguments):
+        print_json(asdict(test))
+    else:
+        df = f"{test.df:,} and {test.df_denominator:,} DF"
+        print(f"F-statistic: {number(test.statistic)} on {df},  p-value: {p_value(test.p_value)}")
+
+
+def _anova(model: Model, arguments: Arguments) -> None:
+    table = model.anova()
+    if wants_json(arguments):
+        print_json({term: asdict(row) for term, row in table.items()})
+        return
+    rows = [["", "Df", "Sum Sq", "F value", "Pr(>F)", ""]]
+    for term, row in table.items():
+        test = [number(row.statistic), p_value(row.p_value), stars(row.p_value)]
+        rows.append([term, f"{row.df:,}", number(row.sum_of_squares), *test])
+    df, rss = model.statistics["df_residual"], model.statistics["rss"]
+    print(align([*rows, ["Residuals", f"{df:,}", number(rss), "", "", ""]], left=(0, 5)))

@@ -1,0 +1,150 @@
+"""The entry to everything that a server does."""
+
+import contextlib
+import os
+import sys
+import uuid
+from collections.abc import Iterable
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from tallfit.connection import Connection
+from tallfit.embedded import EmbeddedService
+from tallfit.errors import TallfitError
+from tallfit.job import Job
+from tallfit.messages import build
+from tallfit.model import Model
+from tallfit.v1 import fit_pb2, jobs_pb2, models_pb2
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+Location = str | os.PathLike[str]
+
+
+def connect(address: str) -> "Client":
+    """Use the server at "host:port" or "unix:path"."""
+    return Client(Connection(address))
+
+
+def local(home: Location | None = None, workers: int | None = None) -> "Client":
+    """Start a private server, which stops when the client closes or this process ends.
+
+    `home` holds the models; by default it is TALLFIT_HOME, or else in the user's data folder.
+    """
+    service = EmbeddedService({"home": home and os.fspath(home), "workers": workers})
+    return Client(Connection(service.address, service))
+
+
+class Client:
+    """Safe to share between threads. Close it, or use it in a `with` block."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    @property
+    def address(self) -> str:
+        return self._connection.address
+
+    def fit(
+        self,
+        data: Location | Iterable[Location],
+        formula: str,
+        *,
+        progress: bool | None = None,
+        **options: Any,
+    ) -> Model:
+        """Submit a fit and wait for its model. Ctrl-C cancels the job.
+
+        `progress` draws a bar on stderr; by default, only if that is a terminal.
+        """
+        job = self.submit(data, formula, **options)
+        try:
+            return job.wait(progress=sys.stderr.isatty() if progress is None else progress)
+        except KeyboardInterrupt:
+            with contextlib.suppress(TallfitError):
+                job.cancel()
+            raise
+
+    def submit(
+        self,
+        data: Location | Iterable[Location],
+        formula: str,
+        *,
+        name: str | None = None,
+        request_id: str | None = None,
+        **options: Any,
+    ) -> Job:
+        """Queue a fit. `options` are the fields of the FitSpec message, with enums by name.
+
+        A `name` in use gains a revision. Submitting a `request_id` again returns the first job.
+        """
+        spec = build(fit_pb2.FitSpec, {"data": data, "formula": formula, **options})
+        spec.data[:] = map(_absolute, list(spec.data))
+        fields = {"model": name, "request_id": request_id or str(uuid.uuid4())}
+        request = build(jobs_pb2.SubmitFitRequest, fields)
+        request.spec.CopyFrom(spec)
+        return Job(self._connection, self._call(self._connection.jobs.SubmitFit, request))
+
+    def get_job(self, name: str) -> Job:
+        request = build(jobs_pb2.GetJobRequest, {"name": name})
+        return Job(self._connection, self._call(self._connection.jobs.GetJob, request))
+
+    def list_jobs(self, limit: int | None = None) -> list[Job]:
+        """Newest first."""
+        request = jobs_pb2.ListJobsRequest()
+        jobs = self._connection.pages(self._connection.jobs.ListJobs, request, "jobs")
+        return [Job(self._connection, job) for job in islice(jobs, limit)]
+
+    def get_model(self, name: str) -> Model:
+        """Get "cost" (the newest revision), "cost@3" or "cost@prod"."""
+        return Model.fetch(self._connection, name)
+
+    def list_models(self) -> list[Model]:
+        """The newest revision of each model, by name."""
+        return self._models(self._connection.models.ListModels, models_pb2.ListModelsRequest())
+
+    def list_revisions(self, name: str) -> list[Model]:
+        """Newest first."""
+        request = build(models_pb2.ListModelRevisionsRequest, {"name": name})
+        return self._models(self._connection.models.ListModelRevisions, request)
+
+    def delete_model(self, name: str) -> None:
+        """Delete "cost" with all its revisions, the revision "cost@3" or the alias "cost@prod"."""
+        request = build(models_pb2.DeleteModelRequest, {"name": name})
+        self._call(self._connection.models.DeleteModel, request)
+
+    def set_alias(self, name: str, alias: str) -> Model:
+        """After `set_alias("cost@3", "prod")`, "cost@prod" means "cost@3"."""
+        request = build(models_pb2.SetAliasRequest, {"name": name, "alias": alias})
+        return Model(self._connection, self._call(self._connection.models.SetAlias, request))
+
+    def predict(self, model: str, rows: Any, **options: Any) -> "pa.Table":
+        """As `Model.predict`, from whichever revision `model` refers to at this moment."""
+        from tallfit import prediction  # pyarrow is slow to import
+
+        return prediction.predict(self._connection, model, rows, options)
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _call(self, method: Any, request: Any) -> Any:
+        return self._connection.call(method, request)
+
+    def _models(self, method: Any, request: Any) -> list[Model]:
+        found = self._connection.pages(method, request, "models")
+        return [Model(self._connection, model) for model in found]
+
+
+def _absolute(location: str) -> str:
+    """The server has another working folder."""
+    if not location or "://" in location:
+        return location
+    return str(Path(os.path.expanduser(location)).absolute())

@@ -1,0 +1,98 @@
+"""A fit that has been submitted."""
+
+import datetime
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from tallfit import errors
+from tallfit.connection import Connection
+from tallfit.messages import to_dict
+from tallfit.model import Model
+from tallfit.v1 import jobs_pb2 as pb
+
+EAGER_COEFFICIENTS = 5000  # fetched with the model, so that they can be read after `close`
+
+
+@dataclass(frozen=True)
+class Progress:
+    stage: str = ""
+    pass_number: int = 0
+    rows_done: int = 0  # in this pass
+    rows_total: int = 0
+    active_columns: int | None = None
+    gap: float | None = None
+
+
+class Job:
+    """Until the job is done, `state`, `done`, `progress` and `error` each ask the server."""
+
+    def __init__(self, connection: Connection, message: pb.Job) -> None:
+        self._connection, self._message = connection, message
+        self.name: str = message.name
+        self.spec: dict[str, Any] = to_dict(message.spec)
+        self.create_time: datetime.datetime = message.create_time.ToDatetime(datetime.UTC)
+
+    @property
+    def state(self) -> str:
+        """One of "queued", "running", "succeeded", "failed" and "cancelled"."""
+        return to_dict(self._latest())["state"]
+
+    @property
+    def done(self) -> bool:
+        return self._latest().done
+
+    @property
+    def progress(self) -> Progress:
+        return Progress(**to_dict(self._latest().progress))
+
+    @property
+    def error(self) -> errors.TallfitError | None:
+        """What `wait` raises, if the job failed or was cancelled."""
+        job = self._latest()
+        return errors.from_code(**to_dict(job.error)) if job.HasField("error") else None
+
+    def watch(self, timeout: float | None = None) -> Iterator[Progress]:
+        """Yield the job's progress as it changes, until the job is done."""
+        request = pb.WatchJobRequest(name=self.name)
+        try:
+            for job in self._connection.stream(self._connection.jobs.WatchJob, request, timeout):
+                self._message = job
+                yield Progress(**to_dict(job.progress))
+        except errors.DeadlineExceeded:
+            message = f"{self.name} is not done after {timeout} s."
+            raise errors.DeadlineExceeded(message, "WAIT_TIMED_OUT") from None
+
+    def wait(self, timeout: float | None = None, *, progress: bool = False) -> Model:
+        """Return the model, or raise the job's error. Giving up leaves the job running."""
+        if progress:
+            from tallfit.progress_bar import draw
+
+            draw(self.watch(timeout))
+        else:
+            for _ in self.watch(timeout):
+                pass
+        if error := self.error:
+            raise error
+        model = Model.fetch(self._connection, f"{self._message.model}@{self._message.revision}")
+        if model.coefficient_count <= EAGER_COEFFICIENTS:
+            _ = model.coefficients
+        return model
+
+    def cancel(self) -> None:
+        """Stop the job, so that it stores no model. Does nothing to a job that is done."""
+        request = pb.CancelJobRequest(name=self.name)
+        self._message = self._connection.call(self._connection.jobs.CancelJob, request)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fields of the Job message, as last seen."""
+        return to_dict(self._message)
+
+    def __repr__(self) -> str:
+        return f"<Job {self.name}: {self._message.spec.formula}>"
+
+    def _latest(self) -> pb.Job:
+        if not self._message.done:
+            request = pb.GetJobRequest(name=self.name)
+            self._message = self._connection.call(self._connection.jobs.GetJob, request)
+        return self._message

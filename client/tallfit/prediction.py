@@ -1,0 +1,130 @@
+"""Sends rows to be predicted: a few as plain values, more as Arrow, many as a stream."""
+
+import datetime
+import functools
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from tallfit.connection import Connection
+from tallfit.errors import InvalidArgument
+from tallfit.messages import build
+from tallfit.v1 import predictions_pb2 as pb
+
+PLAIN_ROWS = 16
+UNARY_ROWS = 4096
+MESSAGE_BYTES = 2 << 20
+MESSAGE_ROWS = 65_536
+
+_KINDS = {float: "number", int: "integer", str: "text", bool: "boolean", bytes: "binary"}
+_SEQUENCES = (list, tuple)
+_FLOAT, _TEXT = pa.float64(), pa.string()
+_COLUMNS: dict[bool, list[tuple[Any, pa.DataType]]] = {  # without and with an interval
+    False: [("prediction", _FLOAT), ("reason", _TEXT)],
+    True: [("prediction", _FLOAT), ("lower", _FLOAT), ("upper", _FLOAT), ("reason", _TEXT)],
+}
+
+
+def predict(
+    connection: Connection,
+    model: str,
+    rows: Any,
+    options: Mapping[str, Any],
+    inputs: Collection[str] = (),
+) -> pa.Table:
+    """The result's schema metadata names the revision that answered, under "model"."""
+    request = pb.PredictRequest(model=model)
+    if options:
+        request.options.CopyFrom(build(pb.PredictOptions, options))
+    if type(rows) is dict and _add_plain(request, rows):
+        reply = connection.call(connection.predictions.Predict, request)
+        return _from_plain(reply, options.get("interval") is not None)
+
+    del request.rows[:]
+    table = _to_arrow(rows, inputs)
+    if table.num_rows <= UNARY_ROWS and table.nbytes <= MESSAGE_BYTES:
+        request.arrow = _serialize(table)
+        replies = [connection.call(connection.predictions.Predict, request)]
+    else:
+        requests = _requests(request, table)
+        replies = list(connection.stream(connection.predictions.StreamPredict, requests))
+    parts = [pa.ipc.open_stream(reply.arrow).read_all() for reply in replies]
+    return pa.concat_tables(parts).replace_schema_metadata({"model": replies[0].model})
+
+
+def _add_plain(request: pb.PredictRequest, columns: dict[str, Any]) -> bool:
+    """Add short, equal lists of plain Python values as rows. False leaves the rest to Arrow."""
+    first = next(iter(columns.values()), None)
+    count = len(first) if isinstance(first, _SEQUENCES) else 0
+    if not 0 < count <= PLAIN_ROWS:
+        return False
+    try:
+        for index in range(count):
+            cells = request.rows.add().values
+            for name, column in columns.items():
+                if type(column) not in _SEQUENCES or len(column) != count:
+                    return False
+                value, cell = column[index], cells[name]
+                if kind := _KINDS.get(type(value)):
+                    setattr(cell, kind, value)
+                elif type(value) is datetime.datetime:
+                    cell.timestamp.FromDatetime(value)
+                elif type(value) is datetime.date:
+                    cell.date = value.isoformat()
+                elif value is not None:
+                    return False
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def _from_plain(reply: pb.PredictResponse, interval: bool) -> pa.Table:
+    schema, rows = _schema(reply.model, interval), list(reply.predictions)
+    columns = [
+        pa.array([getattr(row, name) if row.HasField(name) else None for row in rows], kind)
+        for name, kind in _COLUMNS[interval]
+    ]
+    return pa.Table.from_arrays(columns, schema=schema)
+
+
+@functools.lru_cache(maxsize=256)
+def _schema(model: str, interval: bool) -> pa.Schema:
+    return pa.schema(_COLUMNS[interval], metadata={"model": model})
+
+
+def _to_arrow(rows: Any, inputs: Collection[str]) -> pa.Table:
+    try:
+        return pa.table(_select(rows, inputs)).replace_schema_metadata()
+    except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
+        raise InvalidArgument(
+            "Rows must be a dict of equally long columns, an Arrow table, or a pandas or polars "
+            f"frame: {error}",
+            "BAD_ROWS",
+            "rows",
+        ) from None
+
+
+def _select(rows: Any, inputs: Collection[str]) -> Any:
+    """Keep only the model's columns; but if one is missing, let the server see what there is."""
+    wanted = list(inputs)
+    if isinstance(rows, pa.Table | pa.RecordBatch):
+        return rows.select(wanted) if wanted and set(wanted) <= set(rows.column_names) else rows
+    if isinstance(rows, Mapping):
+        complete = wanted and set(wanted) <= set(rows)
+        return {name: rows[name] for name in (wanted if complete else rows)}
+    return rows[wanted] if wanted and set(wanted) <= set(getattr(rows, "columns", ())) else rows
+
+
+def _requests(head: pb.PredictRequest, table: pa.Table) -> Iterator[pb.StreamPredictRequest]:
+    step = max(1, min(MESSAGE_ROWS, MESSAGE_BYTES * table.num_rows // max(table.nbytes, 1)))
+    for start in range(0, max(table.num_rows, 1), step):
+        arrow = _serialize(table.slice(start, step))
+        yield pb.StreamPredictRequest(model=head.model, options=head.options, arrow=arrow)
+
+
+def _serialize(table: pa.Table) -> bytes:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    return sink.getvalue().to_pybytes()

@@ -1,0 +1,76 @@
+"""A model as R's `summary` prints it."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tallfit.model import Model
+
+_STARS = [(0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, ".")]
+
+
+def summarize(model: "Model", max_coefficients: int | None) -> str:
+    lines = [f"Model {model.reference} ({model.method}): {model.formula}", "", "Coefficients:"]
+    names = list(islice(model.coefficients, max_coefficients))
+    if model.no_inference:
+        rows = [[name, number(model.coefficients[name])] for name in names]
+        lines.append(align([["", "Estimate"], *rows]))
+    else:
+        heading = ["", "Estimate", "Std. Error", "t value", "Pr(>|t|)", ""]
+        lines.append(align([heading, *(_row(model, name) for name in names)], left=(0, 5)))
+    if hidden := model.coefficient_count - len(names):
+        lines.append(f"... and {hidden:,} more")
+    if not model.no_inference:
+        lines += ["---", "Signif. codes:  0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1"]
+    lines += ["", *_footer(model.statistics)]
+    if model.notices:
+        lines += ["", *(f"Note: {printable(notice)}" for notice in model.notices)]
+    return "\n".join(lines)
+
+
+def number(value: float | None, digits: int = 6) -> str:
+    return "NA" if value is None or math.isnan(value) else f"{value:.{digits}g}"
+
+
+def p_value(value: float | None) -> str:
+    return "<2e-16" if value is not None and value < 2e-16 else number(value, 3)
+
+
+def stars(p: float | None) -> str:
+    return next((mark for limit, mark in _STARS if p is not None and p < limit), "")
+
+
+def printable(text: str) -> str:
+    """Labels come from data, and may hold a terminal's control codes."""
+    return text if text.isprintable() else repr(text)[1:-1]
+
+
+def align(rows: Sequence[Sequence[str]], left: Sequence[int] = (0,)) -> str:
+    """Lay cells out in columns, flush right but for those in `left`."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    specs = [f"{'<' if i in left else '>'}{width}" for i, width in enumerate(widths)]
+    return "\n".join("  ".join(map(format, row, specs)).rstrip() for row in cells)
+
+
+def _row(model: "Model", name: str) -> list[str]:
+    t, p = model.t_values[name], model.p_values[name]
+    estimate, error = number(model.coefficients[name]), number(model.standard_errors[name])
+    return [name, estimate, error, "NA" if t is None else f"{t:.2f}", p_value(p), stars(p)]
+
+
+def _footer(found: dict[str, float]) -> Iterator[str]:
+    yield f"Observations: {found['rows']:,}"
+    if "sigma" in found:
+        sigma, df = number(found["sigma"], 4), found["df_residual"]
+        yield f"Residual standard error: {sigma} on {df:,} degrees of freedom"
+    if "r_squared" in found:
+        plain, adjusted = (number(found.get(key), 4) for key in ("r_squared", "adjusted_r_squared"))
+        yield f"Multiple R-squared: {plain},  Adjusted R-squared: {adjusted}"
+    if "f_statistic" in found:
+        yield (
+            f"F-statistic: {number(found['f_statistic'], 4)} on {found['df_model']:,} and "
+            f"{found['df_residual']:,} DF,  p-value: {p_value(found.get('f_p_value'))}"
+        )

@@ -1,0 +1,1 @@
+"""Jobs and models in a SQL database."""

@@ -1,0 +1,1 @@
+"""Runs fits in the background: the queue, leases, progress and cancellation."""

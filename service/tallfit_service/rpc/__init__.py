@@ -1,0 +1,1 @@
+"""The gRPC server. Protobuf types stop here."""

@@ -1,0 +1,113 @@
+"""Handlers of ModelService."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from functools import partial
+
+from google.protobuf.empty_pb2 import Empty
+from grpc import ServicerContext
+
+from tallfit.messages import build
+from tallfit.v1 import models_pb2 as pb
+from tallfit_service.model.model import Model
+from tallfit_service.rpc import paging
+from tallfit_service.store.catalog import Catalog, Loaded
+from tallfit_service.store.models import Revision
+
+COEFFICIENTS_A_MESSAGE = 16_384
+COVARIANCES_A_MESSAGE = paging.TARGET_BYTES // 8
+COVARIANCES_A_BLOCK = 4 << 20  # computed together, as each block reads the whole factor
+
+
+class ModelService:
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog, self._store = catalog, catalog.store
+
+    def GetModel(self, request: pb.GetModelRequest, context: ServicerContext) -> pb.Model:
+        revision = self._store.get(request.name)
+        reply = _revision(revision)
+        reply.details.CopyFrom(_details(self._catalog.load(revision.reference, "name").model))
+        return reply
+
+    def ListModels(
+        self, request: pb.ListModelsRequest, context: ServicerContext
+    ) -> pb.ListModelsResponse:
+        fetch = partial(self._store.newest, after=request.page_token)
+        models, token = paging.page(request, fetch, _revision, lambda found: found.model)
+        return pb.ListModelsResponse(models=models, next_page_token=token)
+
+    def ListModelRevisions(
+        self, request: pb.ListModelRevisionsRequest, context: ServicerContext
+    ) -> pb.ListModelRevisionsResponse:
+        fetch = partial(self._store.history, request.name, before=paging.numeric_token(request))
+        models, token = paging.page(request, fetch, _revision, lambda found: found.number)
+        return pb.ListModelRevisionsResponse(models=models, next_page_token=token)
+
+    def DeleteModel(self, request: pb.DeleteModelRequest, context: ServicerContext) -> Empty:
+        self._store.delete(request.name)
+        self._catalog.refresh()
+        return Empty()
+
+    def SetAlias(self, request: pb.SetAliasRequest, context: ServicerContext) -> pb.Model:
+        revision = self._store.set_alias(request.name, request.alias)
+        self._catalog.refresh()
+        return _revision(revision)
+
+    def StreamCoefficients(
+        self, request: pb.StreamCoefficientsRequest, context: ServicerContext
+    ) -> Iterator[pb.Coefficients]:
+        loaded = self._catalog.load(request.model)
+        count = loaded.model.coefficient_count
+        encode = partial(
+            _coefficients, loaded, request.level if request.HasField("level") else None
+        )
+        for start in range(0, count, COEFFICIENTS_A_MESSAGE):
+            yield from paging.pieces(start, min(start + COEFFICIENTS_A_MESSAGE, count), encode)
+
+    def StreamCovariance(
+        self, request: pb.StreamCovarianceRequest, context: ServicerContext
+    ) -> Iterator[pb.CovarianceBlock]:
+        loaded = self._catalog.load(request.model)
+        count = loaded.model.coefficient_count
+        rows = max(1, COVARIANCES_A_BLOCK // max(count, 1))
+        for row in range(0, count, rows):
+            block = loaded.model.covariance(row, min(row + rows, count)).ravel()
+            for start in range(0, len(block), COVARIANCES_A_MESSAGE):
+                values = block[start : start + COVARIANCES_A_MESSAGE].tolist()
+                yield pb.CovarianceBlock(model=loaded.reference, values=values)
+
+    def TestHypotheses(
+        self, request: pb.TestHypothesesRequest, context: ServicerContext
+    ) -> pb.TestHypothesesResponse:
+        loaded = self._catalog.load(request.model)
+        test = loaded.model.test(list(request.hypotheses), list(request.terms))
+        return build(pb.TestHypothesesResponse, {"model": loaded.reference, **asdict(test)})
+
+    def GetAnova(self, request: pb.GetAnovaRequest, context: ServicerContext) -> pb.Anova:
+        loaded = self._catalog.load(request.model)
+        rows = [asdict(row) for row in loaded.model.anova()]
+        return build(pb.Anova, {"model": loaded.reference, "rows": rows})
+
+
+def _revision(revision: Revision) -> pb.Model:
+    fields = {name: getattr(revision, name) for name in ("aliases", "spec", "job", "create_time")}
+    return build(pb.Model, {"name": revision.model, "revision": revision.number, **fields})
+
+
+def _details(model: Model) -> pb.ModelDetails:
+    """Each field comes from the model's attribute of the same name."""
+    fields = {
+        name: getattr(model, name, None) for name in pb.ModelDetails.DESCRIPTOR.fields_by_name
+    }
+    fields["notices"] = [asdict(notice) for notice in model.notices]
+    fields["inputs"] = [{"name": name, "kind": kind} for name, kind in model.inputs.items()]
+    return build(pb.ModelDetails, fields)
+
+
+def _coefficients(loaded: Loaded, level: float | None, start: int, stop: int) -> pb.Coefficients:
+    table = loaded.model.coefficients(start, stop, level)
+    reply = pb.Coefficients(model=loaded.reference, names=table.names)
+    for column in ("estimates", "standard_errors", "statistics", "p_values", "lower", "upper"):
+        if (values := getattr(table, column)) is not None:
+            getattr(reply, column).extend(values.tolist())
+    return reply

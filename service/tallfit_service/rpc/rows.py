@@ -1,0 +1,79 @@
+"""Rows and predictions on the wire, plain or as Arrow."""
+
+import datetime
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from tallfit.v1 import predictions_pb2 as pb
+from tallfit_service.design.rows import ArrowRows, PlainRows
+from tallfit_service.errors import InvalidArgument
+from tallfit_service.model.predict import Predictions
+
+Request = pb.PredictRequest | pb.StreamPredictRequest
+
+# The other kinds of Value are Python values already.
+_CONVERT: dict[str, Callable[[Any], Any]] = {
+    "timestamp": lambda value: value.ToDatetime(datetime.UTC),
+    "date": datetime.date.fromisoformat,
+    "list": lambda value: list(value.labels),
+}
+MAX_CELLS = 32 << 20  # rows that each name other columns would multiply
+
+
+def decode(request: Request) -> PlainRows | ArrowRows:
+    if not (arrow := request.arrow):
+        return _plain(request.rows)
+    if request.rows:
+        raise InvalidArgument("Give either rows or arrow, not both.", "BAD_ROWS", "arrow")
+    try:
+        table = pa.ipc.open_stream(arrow).read_all()
+        table.validate(full=True)  # kernels trust offsets and dictionary codes
+    except (pa.ArrowException, OSError, ValueError) as error:
+        message = f"The rows are not a valid Arrow IPC stream: {error}"
+        raise InvalidArgument(message, "BAD_ROWS", "arrow") from None
+    return ArrowRows(table)
+
+
+def _plain(rows: Sequence[pb.Row]) -> PlainRows:
+    count = len(rows)
+    columns: dict[str, Any] = {}
+    for index, row in enumerate(rows):
+        values = row.values
+        for name in values:
+            if (column := columns.get(name)) is None:
+                if count * len(columns) > MAX_CELLS:
+                    raise InvalidArgument("The rows name too many columns.", "BAD_ROWS", "rows")
+                column = columns[name] = [None] * count
+            for field, value in values[name].ListFields():  # one, or none for a null
+                convert = _CONVERT.get(field.name)
+                try:
+                    column[index] = convert(value) if convert else value
+                except (ValueError, OverflowError) as error:
+                    message = f"Row {index} has a bad {field.name} in {name!r}: {error}."
+                    raise InvalidArgument(message, "BAD_ROWS", "rows") from None
+    return PlainRows(columns, count)
+
+
+def plain_reply(model: str, result: Predictions, start: int, stop: int) -> pb.PredictResponse:
+    reply = pb.PredictResponse(model=model)
+    add = reply.predictions.add
+    for index, value in enumerate(result.prediction[start:stop].tolist(), start):
+        row = add()
+        if value == value:
+            row.prediction = value
+        if result.lower is not None and result.upper is not None:
+            lower, upper = result.lower.item(index), result.upper.item(index)
+            if lower == lower:
+                row.lower, row.upper = lower, upper
+        if index in result.reasons:
+            row.reason = result.reasons[index]
+    return reply
+
+
+def arrow_reply(model: str, result: Predictions, start: int, stop: int) -> pb.PredictResponse:
+    table, sink = result.to_arrow().slice(start, stop - start), pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    return pb.PredictResponse(model=model, arrow=sink.getvalue().to_pybytes())

@@ -1,0 +1,63 @@
+import datetime
+
+import pytest
+import sqlalchemy as sa
+
+from tallfit_service.design.rows import PlainRows
+from tallfit_service.errors import NotFound
+from tallfit_service.fitting.spec import FitSpec
+from tallfit_service.jobs.fitter import Fitter
+from tallfit_service.model.predict import PredictOptions
+from tallfit_service.progress import Monitor
+from tallfit_service.store.catalog import ENTRY_BYTES, Catalog
+
+
+@pytest.fixture(scope="module")
+def artifact(sales):
+    fitter = Fitter(None, 1, None)
+    spec = FitSpec.parse({"data": [str(sales)], "formula": "y ~ x"})
+    yield fitter.fit(spec, Monitor(), datetime.date.today())
+    fitter.close()
+
+
+def test_a_warm_prediction_runs_no_query(database, publish, artifact):
+    publish("m", artifact)
+    catalog, queries = Catalog(database, 1 << 30), []
+
+    def predict():
+        catalog.load("m").model.predict(PlainRows({"x": [1.0]}, 1), PredictOptions("confidence"))
+
+    def record(*event):
+        queries.append(event)
+
+    sa.event.listen(sa.Engine, "before_cursor_execute", record)
+    try:
+        predict()
+        cold = len(queries)
+        predict()
+    finally:
+        sa.event.remove(sa.Engine, "before_cursor_execute", record)
+    assert len(queries) == cold > 0
+
+
+def test_a_refresh_sees_new_revisions_and_deletions(database, publish, artifact):
+    publish("m", artifact)
+    catalog = Catalog(database, 1 << 30)
+    first = catalog.load("m")
+    publish("m", artifact)
+    catalog.refresh()
+    assert catalog.load("m").reference == "m@2" and catalog.load("m@1") is first
+    catalog.store.delete("m")
+    catalog.refresh()
+    with pytest.raises(NotFound):
+        catalog.load("m@1")
+
+
+def test_the_least_recently_used_model_leaves_a_full_cache(database, publish, artifact):
+    for name in "abc":
+        publish(name, artifact)
+    catalog = Catalog(database, int(2.5 * ENTRY_BYTES))
+    a, b = catalog.load("a"), catalog.load("b")
+    catalog.load("a")
+    catalog.load("c")
+    assert catalog.load("a") is a and catalog.load("b") is not b

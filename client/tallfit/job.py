@@ -65,12 +65,13 @@ class Job:
 
     def wait(self, timeout: float | None = None, *, progress: bool = False) -> Model:
         """Return the model, or raise the job's error. Giving up leaves the job running."""
+        updates = () if self._message.done else self.watch(timeout)
         if progress:
             from tallfit.progress_bar import draw
 
-            draw(self.watch(timeout))
+            draw(updates)
         else:
-            for _ in self.watch(timeout):
+            for _ in updates:
                 pass
         if error := self.error:
             raise error

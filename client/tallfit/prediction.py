@@ -16,6 +16,7 @@ PLAIN_ROWS = 16
 UNARY_ROWS = 4096
 MESSAGE_BYTES = 2 << 20
 MESSAGE_ROWS = 65_536
+DICTIONARY_BYTES = 1 << 20
 
 _KINDS = {float: "number", int: "integer", str: "text", bool: "boolean", bytes: "binary"}
 _SEQUENCES = (list, tuple)
@@ -47,7 +48,7 @@ def predict(
         request.arrow = _serialize(table)
         replies = [connection.call(connection.predictions.Predict, request)]
     else:
-        requests = _requests(request, table)
+        requests = _requests(request, _sliceable(table))
         replies = list(connection.stream(connection.predictions.StreamPredict, requests))
     parts = [pa.ipc.open_stream(reply.arrow).read_all() for reply in replies]
     return pa.concat_tables(parts).replace_schema_metadata({"model": replies[0].model})
@@ -114,6 +115,22 @@ def _select(rows: Any, inputs: Collection[str]) -> Any:
         complete = wanted and set(wanted) <= set(rows)
         return {name: rows[name] for name in (wanted if complete else rows)}
     return rows[wanted] if wanted and set(wanted) <= set(getattr(rows, "columns", ())) else rows
+
+
+def _sliceable(table: pa.Table) -> pa.Table:
+    """Spell out large dictionaries and string views, which every slice would carry whole."""
+    plain = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+    for index, column in enumerate(table.columns):
+        if pa.types.is_dictionary(column.type):
+            if all(chunk.dictionary.nbytes <= DICTIONARY_BYTES for chunk in column.chunks):
+                continue
+            kind = plain.get(column.type.value_type, column.type.value_type)
+            chunks = [chunk.dictionary.cast(kind).take(chunk.indices) for chunk in column.chunks]
+            column = pa.chunked_array(chunks, kind)
+        elif column.type in plain:
+            column = column.cast(plain[column.type])
+        table = table.set_column(index, table.column_names[index], column)
+    return table
 
 
 def _requests(head: pb.PredictRequest, table: pa.Table) -> Iterator[pb.StreamPredictRequest]:

@@ -71,6 +71,15 @@ def test_each_kind_of_plain_value_means_what_it_does_in_parquet(client, tmp_path
     assert_allclose(few.to_numpy(), fitted[:10])
 
 
+@pytest.mark.parametrize("kind", [pl.String, pl.Categorical])
+def test_more_text_than_one_request_may_hold(model, kind):
+    labels = ["a", *(f"{i}".ljust(4000, "x") for i in range(20_000))]  # 80 MB
+    rows = pl.DataFrame({"x": np.zeros(len(labels)), "g": pl.Series(labels, dtype=kind)})
+    got = model.predict(rows)["prediction"]
+    assert got.null_count == 20_000
+    assert got[0].as_py() == pytest.approx(model.coefficients["Intercept"])
+
+
 def test_no_rows_and_no_inputs(client, sales, model):
     assert model.predict({"x": [], "g": []}).num_rows == 0
     mean = client.fit(sales, "y ~ 1").predict({"x": [1.0, 2.0]})["prediction"].to_pylist()

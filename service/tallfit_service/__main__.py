@@ -42,10 +42,12 @@ def serve(embedded: bool) -> int:
 
     application.run(stop)
     threading.Timer(STOP_SECONDS, os._exit, [1]).start()
-    application.close()
-    if embedded:  # the parent may have been killed, so remove the socket's folder for it
-        with contextlib.suppress(OSError):
-            Path(settings.listen.removeprefix("unix:")).parent.rmdir()
+    try:
+        application.close()
+    finally:
+        if embedded:  # the parent may have been killed, so remove the socket's folder for it
+            with contextlib.suppress(OSError):
+                Path(settings.listen.removeprefix("unix:")).parent.rmdir()
     return 0
 
 
@@ -56,4 +58,10 @@ def _follow_parent(stop: threading.Event) -> None:
 
 if __name__ == "__main__":
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-    os._exit(serve("--embedded" in sys.argv))  # a solver's thread may be deep in LAPACK
+    status = 1
+    try:
+        status = serve("--embedded" in sys.argv)
+    except Exception:
+        logging.exception("The server failed")
+    finally:
+        os._exit(status)  # without waiting for threads: a solver may be deep in LAPACK

@@ -53,5 +53,5 @@ class Application:
         drained = self._server.stop()
         self._queue.close()
         drained.wait()
-        self._fitter.close()
         self._database.close()
+        self._fitter.close()

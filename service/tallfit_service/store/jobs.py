@@ -61,7 +61,7 @@ class JobStore:
 
     def add(self, name: str, spec: Json, model: str, request_id: str | None) -> Job:
         """Queue a job, leased to the caller; or return the one that has this request id."""
-        row = {"name": name, "spec": spec, "model": model, "request_id": request_id}
+        row: Json = {"name": name, "spec": spec, "model": model, "request_id": request_id}
         row |= {"state": State.QUEUED, "lapses": 0, "create_time": time.time(), **self._new_lease()}
         try:
             return self._rows(jobs.insert().values(row).returning(jobs))[0]

@@ -1,0 +1,1 @@
+"""Mergeable statistics of encoded rows, and their kernels. Arrays in, arrays out."""

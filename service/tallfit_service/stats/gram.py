@@ -1,0 +1,105 @@
+"""The Gram matrix that moments stand for, read without building all of it."""
+
+from functools import cached_property
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from tallfit_service.stats.batch import CONSTANT
+from tallfit_service.stats.moments import Moments
+
+_PANEL_BYTES = 8 << 20
+
+
+class Gram:
+    """Weighted cross-products of all columns, in layout order: about their means if `centred`.
+
+    It is [[dense, border'], [border, sparse - totals totals' / weight]].
+    """
+
+    def __init__(self, moments: Moments, centred: bool) -> None:
+        self.moments, self.centred = moments, centred
+        self.weight, self.width = moments.weight, moments.layout.width
+        self.response = self.width - 1
+        gram, sums, shift = moments.gram, moments.sums, moments.shift
+        residue = gram[-1, :-1] / self.weight  # what rounding left between the shift and the mean
+        self._totals = sums[:, -1].copy()
+        self.mean = np.r_[shift + residue, self._totals / self.weight]
+        self._dense = gram[:-1, :-1] - self.weight * np.outer(residue, residue)
+        self._border = sums[:, :-1] - np.outer(self._totals, residue)
+        if not centred:
+            mean = self.mean[: self.width]
+            self._dense += self.weight * np.outer(mean, mean)
+            self._border += np.outer(self._totals, mean)
+
+    def __len__(self) -> int:
+        return len(self.mean)
+
+    @cached_property
+    def _starts(self) -> np.ndarray:
+        return self.moments.layout.starts(self.moments.sizes) - self.width
+
+    def _within_levels(self, block: int, product: int) -> np.ndarray:
+        """Return the raw products of a block's columns with a dense row."""
+        sums = self.moments.sums[self._starts[block] : self._starts[block + 1]]
+        if product == CONSTANT:
+            return sums[:, -1]
+        return sums[:, product] + self.moments.shift[product] * sums[:, -1]
+
+    def _upper_cells(self) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """The raw products of the blocks' columns; positions count from the first block."""
+        blocks, starts = self.moments.layout.blocks, self._starts.astype(np.int32)
+        cells = []
+        for a, b in combinations_with_replacement(range(len(blocks)), 2):
+            if blocks[a].factor == blocks[b].factor:  # two levels never share a row
+                values = self._within_levels(a, blocks[b].product)
+                left = right = np.arange(len(values), dtype=np.int32)
+            else:
+                left, right, values = self.moments.tables[a, b]
+            cells.append((starts[a] + left, starts[b] + right, values))
+        return cells
+
+    @cached_property
+    def squares(self) -> np.ndarray:
+        """The size of the terms that each diagonal entry was summed from, which sets its error."""
+        blocks = enumerate(self.moments.layout.blocks)
+        return np.concatenate(
+            [
+                self._dense.diagonal(),
+                *(self._within_levels(b, block.product) for b, block in blocks),
+            ]
+        )
+
+    @cached_property
+    def diagonal(self) -> np.ndarray:
+        diagonal = self.squares.copy()
+        if self.centred:
+            diagonal[self.width :] -= self._totals**2 / self.weight
+        return np.maximum(diagonal, 0)
+
+    def upper(self, columns: np.ndarray) -> np.ndarray:
+        """Return the dense matrix of these columns, with zeros below the diagonal."""
+        count, width = len(columns), self.width
+        out = np.zeros((count, count))
+        dense, coded = np.flatnonzero(columns < width), np.flatnonzero(columns >= width)
+        place = np.full(len(self._totals), -1)
+        place[columns[coded] - width] = coded
+        for left, right, values in self._upper_cells():
+            i, j = place[left], place[right]
+            kept = (i >= 0) & (j >= 0)
+            out[np.minimum(i, j)[kept], np.maximum(i, j)[kept]] = values[kept]
+
+        totals = np.zeros(count)
+        totals[coded] = self._totals[columns[coded] - width]
+        border = self._border[np.ix_(columns[coded] - width, columns[dense])]
+        out[np.ix_(dense, dense)] = self._dense[np.ix_(columns[dense], columns[dense])]
+        out[np.ix_(coded, dense)], out[np.ix_(dense, coded)] = border, border.T
+        step = max(_PANEL_BYTES // (8 * count), 1)
+        for start in range(0, count, step):
+            panel, corner = out[start : start + step], slice(start, start + step)
+            if self.centred and len(coded):
+                panel[:, start:] -= np.outer(totals[corner] / self.weight, totals[start:])
+            panel[:, dense[dense < start]] = 0
+            panel[np.ix_(columns[corner] < width, np.arange(start))] = 0
+            panel[:, corner] = np.triu(panel[:, corner])
+        return out

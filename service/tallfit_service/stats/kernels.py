@@ -1,0 +1,231 @@
+"""Numba kernels of the statistics. They share one file because Numba's cache is checked per file.
+
+Indices are cast to unsigned where it matters: that drops Numba's test for negative ones.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import binding, ir
+from numba import njit, types
+from numba.extending import intrinsic, models, register_model
+
+# Vectors of float64, as wide as the processor's. LLVM finds none in these loops by itself.
+LANES = 8 if binding.get_host_cpu_features().get("avx512f") else 4
+PAD = 8  # rows of tiles and sums are padded to a multiple of this
+_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
+
+
+class _Lanes(types.Type):
+    def __init__(self) -> None:
+        super().__init__(name="Lanes")
+
+
+@register_model(_Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Any) -> None:
+        super().__init__(manager, kind, _VECTOR)
+
+
+_lanes = _Lanes()
+
+
+def _pointer(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    array = context.make_array(signature.args[0])(context, builder, arguments[0])
+    return builder.bitcast(builder.gep(array.data, [arguments[1]]), _VECTOR.as_pointer())
+
+
+@intrinsic
+def _load(typing: Any, array: Any, at: Any) -> tuple[Any, Callable[..., Any]]:
+    """Read the vector that starts at a flat position of a contiguous array."""
+    return _lanes(array, types.intp), lambda *call: call[1].load(_pointer(*call), align=8)
+
+
+@intrinsic
+def _store(typing: Any, array: Any, at: Any, value: Any) -> tuple[Any, Callable[..., Any]]:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.store(arguments[2], _pointer(context, builder, signature, arguments), align=8)
+
+    return types.void(array, types.intp, _lanes), generate
+
+
+@intrinsic
+def _fma(typing: Any, total: Any, scale: Any, vector: Any) -> tuple[Any, Callable[..., Any]]:
+    """Return total + scale * vector."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        index = ir.IntType(32)
+        first = builder.insert_element(ir.Constant(_VECTOR, None), arguments[1], index(0))
+        spread = builder.shuffle_vector(
+            first, first, ir.Constant(ir.VectorType(index, LANES), None)
+        )
+        product = builder.fmul(spread, arguments[2], flags=["contract"])
+        return builder.fadd(arguments[0], product, flags=["contract"])
+
+    return _lanes(_lanes, types.float64, _lanes), generate
+
+
+@intrinsic
+def _zero(typing: Any) -> tuple[Any, Callable[..., Any]]:
+    return _lanes(), lambda *call: ir.Constant(_VECTOR, None)
+
+
+@njit(cache=True, nogil=True, inline="always")
+def _add(array: np.ndarray, at: int, scale: float, vector: Any) -> None:
+    _store(array, at, _fma(_load(array, at), scale, vector))
+
+
+@njit(cache=True, nogil=True)
+def _add_outer_products(gram: np.ndarray, left: np.ndarray, right: np.ndarray, rows: int) -> None:
+    """Add left' right to the upper triangle of `gram`, eight vectors at a time in registers."""
+    size = len(gram)
+    for j in range(0, size, LANES):
+        for i in range(0, j + 1, 8):
+            c0 = c1 = c2 = c3 = c4 = c5 = c6 = c7 = _zero()
+            for at in range(0, rows * size, size):
+                vector, k = _load(right, at + j), np.uint64(at + i)
+                c0 = _fma(c0, left[k], vector)
+                c1 = _fma(c1, left[k + np.uint64(1)], vector)
+                c2 = _fma(c2, left[k + np.uint64(2)], vector)
+                c3 = _fma(c3, left[k + np.uint64(3)], vector)
+                c4 = _fma(c4, left[k + np.uint64(4)], vector)
+                c5 = _fma(c5, left[k + np.uint64(5)], vector)
+                c6 = _fma(c6, left[k + np.uint64(6)], vector)
+                c7 = _fma(c7, left[k + np.uint64(7)], vector)
+            at = i * size + j
+            _add(gram, at, 1.0, c0)
+            _add(gram, at + size, 1.0, c1)
+            _add(gram, at + 2 * size, 1.0, c2)
+            _add(gram, at + 3 * size, 1.0, c3)
+            _add(gram, at + 4 * size, 1.0, c4)
+            _add(gram, at + 5 * size, 1.0, c5)
+            _add(gram, at + 6 * size, 1.0, c6)
+            _add(gram, at + 7 * size, 1.0, c7)
+
+
+@njit(cache=True, nogil=True)
+def add_moments(
+    dense: np.ndarray,  # (width, n); its last row is not read
+    target: np.ndarray,  # (n,) stands in for that row
+    weights: np.ndarray,  # (n,), or (0,) for none
+    codes: np.ndarray,  # (factors, n)
+    blocks: np.ndarray,  # (blocks, 2): factor, product
+    starts: np.ndarray,  # each block's first row in `sums`
+    shift: np.ndarray,  # (width,)
+    gram: np.ndarray,  # (size, size), size a multiple of PAD; (0, 0) to leave it to BLAS
+    sums: np.ndarray,  # (levels of all blocks, size)
+    tiles: np.ndarray,  # (2, tile rows * size) zeros; scratch
+) -> None:
+    """With z = [dense - shift, 1], add w z z' to `gram`, and w x z to each row's level of `sums`.
+
+    Rows are turned into a row-major tile that stays in cache while both are updated.
+    """
+    width, n = dense.shape
+    size = sums.shape[1]
+    tile, weighted = tiles[0], tiles[1 if len(weights) else 0]
+    step = len(tile) // size
+    for first in range(0, n, step):
+        rows = min(step, n - first)
+        for j in range(width):
+            values, centre = target if j == width - 1 else dense[j], shift[j]
+            for r in range(rows):
+                tile[np.uint64(r * size + j)] = values[np.uint64(first + r)] - centre
+        for r in range(rows):
+            tile[np.uint64(r * size + width)] = 1.0
+        if len(weights):
+            for r in range(rows):
+                weight = weights[np.uint64(first + r)]
+                for at in range(r * size, (r + 1) * size, LANES):
+                    _store(weighted, at, _fma(_zero(), weight, _load(tile, at)))
+        if len(gram):
+            _add_outer_products(gram, tile, weighted, rows)
+        for b in range(len(blocks)):
+            factor, product, start = blocks[b, 0], blocks[b, 1], starts[b]
+            for j in range(0, width + 1, LANES):
+                for r in range(rows):
+                    i = np.uint64(first + r)
+                    x = 1.0 if product < 0 else dense[np.uint64(product), i]
+                    level = start + codes[np.uint64(factor), i]
+                    _add(sums, level * size + j, x, _load(weighted, r * size + j))
+
+
+@njit(cache=True, nogil=True)
+def add_to_table(table: np.ndarray, a: np.ndarray, b: np.ndarray, values: np.ndarray) -> None:
+    """Add `values`, or ones if it is empty, at the cells (a, b)."""
+    if len(values):
+        for i in range(len(a)):
+            table[np.uint32(a[i]), np.uint32(b[i])] += values[i]
+    else:
+        for i in range(len(a)):
+            table[np.uint32(a[i]), np.uint32(b[i])] += 1.0
+
+
+@njit(cache=True, nogil=True)
+def table_cells(table: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the row, column and value of each cell that is not zero."""
+    count = 0
+    for value in table.ravel():
+        count += value != 0
+    a, b, values = np.empty(count + 1, np.int32), np.empty(count + 1, np.int32), np.empty(count + 1)
+    at = 0
+    for i in range(table.shape[0]):
+        for j in range(table.shape[1]):
+            a[at], b[at], values[at] = i, j, table[i, j]
+            at += table[i, j] != 0
+    return a[:count], b[:count], values[:count]
+
+
+@njit(cache=True, nogil=True)
+def sum_duplicates(a: np.ndarray, b: np.ndarray, values: np.ndarray, rows: int, cols: int) -> int:
+    """Add up the entries of equal (a, b) in place, in linear time; return how many remain."""
+    ends = np.zeros(rows + 1, np.int64)
+    for i in range(len(a)):
+        ends[np.uint32(a[i] + 1)] += 1
+    for row in range(rows):
+        ends[row + 1] += ends[row]
+    sorted_b, sorted_values = np.empty_like(b), np.empty_like(values)
+    for i in range(len(a)):
+        at = ends[np.uint32(a[i])]
+        ends[np.uint32(a[i])] = at + 1
+        sorted_b[at], sorted_values[at] = b[i], values[i]
+    place = np.full(cols, -1, np.int64)  # where each column last went
+    count = begin = 0
+    for row in range(rows):
+        row_start = count
+        for i in range(begin, ends[row]):
+            column = sorted_b[i]
+            at = place[np.uint32(column)]
+            if at >= row_start:
+                values[at] += sorted_values[i]
+            else:
+                a[count], b[count], values[count] = row, column, sorted_values[i]
+                place[np.uint32(column)] = count
+                count += 1
+        begin = ends[row]
+    return count
+
+
+@njit(cache=True, nogil=True)
+def linear(
+    dense: np.ndarray,
+    codes: np.ndarray,
+    blocks: np.ndarray,
+    starts: np.ndarray,
+    coefficients: np.ndarray,  # in layout order
+    centre: np.ndarray,  # taken from the dense rows that have one, so that big means do not cancel
+    level: float,
+) -> np.ndarray:
+    """Return level + (X - centre) @ coefficients; NaN where a code is negative."""
+    n = dense.shape[1]
+    out = np.full(n, level)
+    for j in range(len(centre)):
+        coefficient, mean, values = coefficients[j], centre[j], dense[j]
+        for i in range(n):
+            out[i] += coefficient * (values[i] - mean)
+    for b in range(len(blocks)):
+        levels, product, effects = codes[blocks[b, 0]], blocks[b, 1], coefficients[starts[b] :]
+        for i in range(n):
+            effect = effects[np.uint32(levels[i])] if levels[i] >= 0 else np.nan
+            out[i] += effect if product < 0 else effect * dense[np.uint64(product), i]
+    return out

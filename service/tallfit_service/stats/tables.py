@@ -1,0 +1,79 @@
+"""Contingency tables on level codes: dense while small, sparse once not."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tallfit_service.stats import kernels
+
+DENSE_CELLS = 1 << 22  # at most, in all the dense tables of one statistic
+_PENDING_CELLS = 1 << 20  # sparse entries wait until there are this many to sum
+ONES = np.empty(0)  # as values or weights: 1 for every row
+
+
+class Cells(NamedTuple):
+    a: np.ndarray  # int32
+    b: np.ndarray  # int32
+    values: np.ndarray
+
+
+def room(size: int) -> int:
+    """Leave space for the levels still to come, so that arrays are seldom copied."""
+    return size + size // 4
+
+
+class Table:
+    def __init__(self, dense_cells: int) -> None:
+        self._limit = dense_cells
+        self._dense: np.ndarray | None = np.zeros((0, 0))
+        self._shape = (0, 0)
+        self._chunks: list[Cells] = []
+        self._summed = self._held = 0
+
+    @property
+    def nbytes(self) -> int:
+        return 16 * self._held if self._dense is None else self._dense.nbytes
+
+    def add(self, a: np.ndarray, b: np.ndarray, values: np.ndarray, shape: tuple[int, int]) -> None:
+        self._shape = shape
+        if (dense := self._dense) is not None and (
+            shape[0] > dense.shape[0] or shape[1] > dense.shape[1]
+        ):
+            self._grow(dense)
+        if self._dense is not None:
+            kernels.add_to_table(self._dense, a, b, values)
+            return
+        self._hold(Cells(a, b, values if len(values) else np.ones(len(a))))
+        if self._held > 2 * self._summed + _PENDING_CELLS:
+            self.cells()
+
+    def cells(self) -> Cells:
+        if self._dense is not None:
+            return Cells(*kernels.table_cells(self._dense))
+        if len(self._chunks) > 1:
+            a, b, values = (np.concatenate(arrays) for arrays in zip(*self._chunks, strict=True))
+            self._chunks = []
+            rows, columns = self._shape
+            if rows <= columns:  # sorting by the shorter side scatters to fewer places
+                count = kernels.sum_duplicates(a, b, values, rows, columns)
+            else:
+                count = kernels.sum_duplicates(b, a, values, columns, rows)
+            self._chunks = [Cells(a[:count].copy(), b[:count].copy(), values[:count].copy())]
+            self._summed = self._held = count
+        return self._chunks[0]
+
+    def _hold(self, cells: Cells) -> None:
+        self._chunks.append(cells)
+        self._held += len(cells.a)
+
+    def _grow(self, old: np.ndarray) -> None:
+        sides = zip(old.shape, self._shape, strict=True)
+        rows, columns = (
+            have if have >= need else room(need) if have else need for have, need in sides
+        )
+        if rows * columns > self._limit:
+            self._hold(self.cells())
+            self._dense = None
+        else:
+            self._dense = np.zeros((rows, columns))
+            self._dense[: old.shape[0], : old.shape[1]] = old

@@ -1,0 +1,1 @@
+"""Formula and filter -> frozen Design -> encoded batch."""

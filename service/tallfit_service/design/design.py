@@ -1,0 +1,264 @@
+"""A design: what to compute from each row, fixed before any row is read."""
+
+import datetime
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from itertools import combinations, product
+from typing import Any, TypeGuard
+
+from tallfit_service.design.category import Category, Pair
+from tallfit_service.design.evaluate import Evaluator, State
+from tallfit_service.design.expression import (
+    Call,
+    Column,
+    Expression,
+    columns_in,
+    label,
+    required_columns,
+    source,
+    walk,
+)
+from tallfit_service.design.formula import MAX_TERMS, Term, term_label
+from tallfit_service.design.functions import BASES, FUNCTIONS, options_of
+from tallfit_service.design.parser import parse_expression
+from tallfit_service.design.typecheck import Checker, fix_dates
+from tallfit_service.design.types import ColumnType, Kind
+from tallfit_service.errors import InvalidArgument
+from tallfit_service.stats.batch import CONSTANT, Block, Layout
+
+ROW_OPTIONS = ("where", "weights", "frequency", "offset")
+
+Component = tuple[Expression, int]  # a numeric variable, and which of its columns
+Product = tuple[Component, ...]  # one row of the dense block
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Everything that a design follows from. A model stores this."""
+
+    types: Mapping[str, ColumnType]
+    response: Expression | None
+    terms: tuple[Term, ...]
+    intercept: bool = True
+    every_level: bool = False  # no reference levels, as penalized methods want
+    where: Expression | None = None
+    weights: Expression | None = None
+    frequency: Expression | None = None
+    offset: Expression | None = None
+    missing: str = "drop"
+    state: State = field(default_factory=dict)
+
+    @property
+    def variables(self) -> list[Expression]:
+        return list(dict.fromkeys(variable for term in self.terms for variable in term))
+
+    def to_json(self) -> dict[str, Any]:
+        nodes = {name: getattr(self, name) for name in ("response", *ROW_OPTIONS)}
+        return {
+            **vars(self),
+            **{name: node and source(node) for name, node in nodes.items()},
+            "types": {name: asdict(column) for name, column in self.types.items()},
+            "terms": [[source(variable) for variable in term] for term in self.terms],
+        }
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "Recipe":
+        def read(text: str) -> Expression:  # today() was fixed before it was stored
+            return fix_dates(parse_expression(text, "model"), datetime.date.min, "model")
+
+        fields = dict(stored)
+        for name in ("response", *ROW_OPTIONS):
+            fields[name] = stored[name] and read(stored[name])
+        fields["terms"] = tuple(tuple(map(read, term)) for term in stored["terms"])
+        fields["types"] = {
+            name: ColumnType(**{**column, "kind": Kind(column["kind"])})
+            for name, column in stored["types"].items()
+        }
+        return cls(**fields)
+
+
+@dataclass(frozen=True)
+class Part:
+    """Level codes times a numeric block. Most terms are one part; `a:b` without `b` is two."""
+
+    term: int
+    variables: Term
+    reduced: frozenset[Expression]  # categories that leave out their reference level
+    factor: int  # into Design.factors, or CONSTANT
+    products: tuple[int, ...]  # rows of the dense block, first variable fastest; or (CONSTANT,)
+
+
+class Design:
+    """Lays terms out as a dense block of distinct numeric products, and factors that hold codes."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe = recipe
+        self.evaluator = Evaluator(recipe.types, recipe.state)
+        self.categories: dict[Expression, int] = {}  # variable -> factor
+        self.suffixes: dict[Expression, list[str]] = {}  # numeric variable -> its columns
+        self.factors: list[Category | Pair] = []
+        self._check_row_options()
+        for variable in recipe.variables:
+            self._classify(variable)
+
+        self.products = self._order_products()
+        self.plain = [c.name for ((c, _), *more) in self.products if _is_plain(c) and not more]
+        self.plain_kinds = [recipe.types[name].kind for name in self.plain]
+        self.parts = list(self._parts())
+        blocks = (Block(p.factor, c) for p in self.parts for c in p.products if p.factor >= 0)
+        width = len(self.products) + (recipe.response is not None)
+        self.layout = Layout(width, tuple(dict.fromkeys(blocks)))
+
+        inputs = [*recipe.variables, recipe.offset]
+        self.inputs = columns_in(*inputs)  # what a prediction needs
+        self.required = required_columns(recipe.response, *inputs, recipe.weights, recipe.frequency)
+        self.columns = columns_in(
+            recipe.response, *inputs, recipe.weights, recipe.frequency, recipe.where
+        )
+
+    @property
+    def term_labels(self) -> list[str]:
+        return [term_label(term) for term in self.recipe.terms]
+
+    def product_label(self, row: int) -> str:
+        return ":".join(label(v) + self.suffixes[v][k] for v, k in self.products[row])
+
+    def members(self, factor: int) -> list[int]:
+        """Return the categories that a factor combines."""
+        node = self.factors[factor]
+        return [*self.members(node.left), node.right] if isinstance(node, Pair) else [factor]
+
+    def category(self, factor: int) -> Category:
+        node = self.factors[factor]
+        assert isinstance(node, Category)
+        return node
+
+    def factor_label(self, factor: int) -> str:
+        return ":".join(self.category(member).label for member in self.members(factor))
+
+    def unsurveyed(self) -> list[Call]:
+        """Return the calls that lack their state, and whose arguments have theirs."""
+        recipe = self.recipe
+        roots = [recipe.response, *recipe.variables, recipe.offset]
+
+        def lacking(node: Expression) -> list[Call]:
+            calls = [n for n in walk(node) if _is_surveyed(n)]
+            return [call for call in calls if source(call) not in recipe.state]
+
+        calls = dict.fromkeys(call for root in roots if root for call in lacking(root))
+        return [call for call in calls if not lacking(call.arguments[0])]
+
+    def _check_row_options(self) -> None:
+        for name in ("response", *ROW_OPTIONS):
+            if (node := getattr(self.recipe, name)) is None:
+                continue
+            checker = Checker(self.recipe.types, "formula" if name == "response" else name)
+            if name == "where":
+                checker.condition(node)
+            else:
+                checker.number(node, node)
+            if name not in ("response", "offset") and any(map(_is_surveyed, walk(node))):
+                checker.refuse(node, f"center and scale cannot be used in {name}.")
+
+    def _classify(self, variable: Expression) -> None:
+        checker = Checker(self.recipe.types)
+        if isinstance(variable, Call) and variable.function in BASES:
+            basis = BASES[variable.function]
+            options = options_of(variable, basis.options)
+            checker.number(variable.arguments[0], variable)
+            try:
+                self.suffixes[variable] = basis.names(**options)
+            except ValueError as error:
+                message = f"In {source(variable)}, {error}."
+                raise InvalidArgument(message, "BAD_ARGUMENT", "formula") from None
+        elif category := Category.of(variable, checker):
+            self.categories[variable] = len(self.factors)
+            self.factors.append(category)
+        else:
+            self.suffixes[variable] = [""]
+
+    def _term_products(self, term: Term) -> Iterator[Product]:
+        numeric = [variable for variable in term if variable in self.suffixes]
+        choices = [[(v, k) for k in range(len(self.suffixes[v]))] for v in reversed(numeric)]
+        return (choice[::-1] for choice in product(*choices) if choice)
+
+    def _order_products(self) -> list[Product]:
+        """Bare columns come first, as they are copied straight from the rows."""
+        found: dict[frozenset[Component], Product] = {}
+        for term in self.recipe.terms:
+            for components in self._term_products(term):
+                found.setdefault(frozenset(components), components)
+                if len(found) > MAX_TERMS:
+                    message = f"With {term_label(term)} the formula passes {MAX_TERMS:,} columns."
+                    raise InvalidArgument(message, "FORMULA_TOO_LARGE", "formula")
+        return sorted(found.values(), key=lambda p: len(p) > 1 or not _is_plain(p[0][0]))
+
+    def _parts(self) -> Iterator[Part]:
+        row_of = {frozenset(components): row for row, components in enumerate(self.products)}
+        spanned: set[frozenset[Expression]] = {frozenset()} if self.recipe.intercept else set()
+        for index, term in enumerate(self.recipe.terms):
+            rows = tuple(row_of[frozenset(p)] for p in self._term_products(term)) or (CONSTANT,)
+            categories = [variable for variable in term if variable in self.categories]
+            if self.recipe.every_level:
+                codings = [dict.fromkeys(categories, False)]
+            else:
+                codings = _codings(categories, frozenset(term) - set(categories), spanned)
+            for coding in codings:
+                variables = tuple(v for v in term if v in coding or v in self.suffixes)
+                reduced = frozenset(v for v, is_reduced in coding.items() if is_reduced)
+                yield Part(index, variables, reduced, self._factor(list(coding)), rows)
+
+    def _factor(self, categories: Sequence[Expression]) -> int:
+        factor, *others = sorted(self.categories[v] for v in categories) or [CONSTANT]
+        for other in others:
+            if (pair := Pair(factor, other)) not in self.factors:
+                self.factors.append(pair)
+            factor = self.factors.index(pair)
+        return factor
+
+
+def _codings(
+    categories: list[Expression],
+    numeric: frozenset[Expression],
+    spanned: set[frozenset[Expression]],
+) -> list[dict[Expression, bool]]:
+    """Code a term so that it adds just what earlier terms do not span; True marks "reduced".
+
+    A term spans one piece for each subset of its categories, all of them reduced. Two pieces that
+    differ by one reduced category join into one that has all of that category's levels. This is
+    the scheme of patsy and formulaic, and gives their column names.
+    """
+    codings: list[dict[Expression, bool]] = []
+    for size in range(len(categories) + 1):
+        for subset in combinations(categories, size):
+            if (piece := numeric.union(subset)) in spanned:
+                continue
+            spanned.add(piece)
+            codings.append(dict.fromkeys(subset, True))
+            while _join_one(codings):
+                pass
+    return codings
+
+
+def _join_one(codings: list[dict[Expression, bool]]) -> bool:
+    codings.sort(key=len)
+    for position, larger in enumerate(codings):
+        for smaller in codings[:position]:
+            extra = larger.items() - smaller.items()
+            if len(larger) == len(smaller) + 1 and len(extra) == 1:
+                ((variable, reduced),) = extra
+                if reduced:
+                    codings.remove(smaller)
+                    codings.remove(larger)
+                    codings.append({**larger, variable: False})
+                    return True
+    return False
+
+
+def _is_plain(node: Expression) -> TypeGuard[Column]:
+    return isinstance(node, Column)
+
+
+def _is_surveyed(node: Expression) -> TypeGuard[Call]:
+    function = FUNCTIONS.get(node.function) if isinstance(node, Call) else None
+    return function is not None and function.surveyed

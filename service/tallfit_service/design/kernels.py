@@ -1,0 +1,142 @@
+"""Numba kernels of the encoder. They share one file because Numba's cache is checked per file."""
+
+from typing import Any
+
+import numpy as np
+from numba import njit, types
+from numba.extending import intrinsic
+
+_MIX = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio
+_UNRESOLVED = -2
+
+
+@njit(cache=True, nogil=True)
+def copy_finite(source: np.ndarray, target: np.ndarray) -> bool:
+    """Copy, and say whether every value is finite."""
+    finite = True
+    for i in range(len(source)):
+        value = source[i]
+        target[i] = value
+        finite &= abs(value) < np.inf
+    return finite
+
+
+@njit(cache=True, nogil=True)
+def blank(values: np.ndarray, nulls: np.ndarray) -> np.ndarray:
+    """Return a copy with NaN in the null slots."""
+    out = np.empty(len(values))
+    for i in range(len(values)):
+        out[i] = np.nan if nulls[i] else values[i]
+    return out
+
+
+@intrinsic
+def _word(typing: Any, data: Any, start: Any) -> Any:
+    """Load the eight bytes at data[start], which need not be aligned."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        array = context.make_array(signature.args[0])(context, builder, arguments[0])
+        word = context.get_value_type(types.uint64).as_pointer()
+        return builder.load(builder.bitcast(builder.gep(array.data, [arguments[1]]), word), align=1)
+
+    return types.uint64(data, types.intp), generate
+
+
+@njit(cache=True, nogil=True, inline="always")
+def _mix(state: np.uint64) -> np.uint64:
+    state = (state ^ (state >> np.uint64(32))) * _MIX
+    return state ^ (state >> np.uint64(29))
+
+
+@njit(cache=True, nogil=True, inline="always")
+def _hash(data: np.ndarray, start: int, stop: int) -> np.uint64:
+    state = np.uint64(stop - start)
+    if stop - start < 8:
+        for k in range(start, stop):
+            state = (state << np.uint64(8)) | np.uint64(data[k])
+        return _mix(_mix(state))
+    for k in range(start, stop - 8, 8):
+        state = _mix(state ^ _word(data, k))
+    return _mix(_mix(state ^ _word(data, stop - 8)))
+
+
+@njit(cache=True, nogil=True, inline="always")
+def _same(a: np.ndarray, a_start: int, b: np.ndarray, b_start: int, length: int) -> bool:
+    differences = np.uint64(0)
+    if length < 8:
+        for k in range(length):
+            differences |= np.uint64(a[a_start + k] ^ b[b_start + k])
+    else:
+        for k in range(0, length - 8, 8):
+            differences |= _word(a, a_start + k) ^ _word(b, b_start + k)
+        differences |= _word(a, a_start + length - 8) ^ _word(b, b_start + length - 8)
+    return differences == 0
+
+
+@njit(cache=True, nogil=True)
+def code_strings(
+    indices: np.ndarray,  # (n,) into the strings; negative for null
+    offsets: np.ndarray,
+    data: np.ndarray,
+    slots: np.ndarray,  # open addressing; holds codes, or -1
+    known_offsets: np.ndarray,
+    known_data: np.ndarray,
+    count: int,
+    grow: bool,
+    codes: np.ndarray,  # (n,) out; -1 for null, and for an unknown label if not `grow`
+) -> int:
+    """Look up only the strings that rows hold, each once. Return the new count of labels."""
+    resolved = np.full(len(offsets), _UNRESOLVED, np.int32)  # by index + 1, so null is entry 0
+    resolved[0] = -1
+    mask = np.uint64(len(slots) - 1)
+    for i in range(len(indices)):
+        index = indices[i]
+        code = resolved[np.uint32(index + 1)]
+        if code == _UNRESOLVED:
+            start, stop = offsets[index], offsets[index + 1]
+            slot = _hash(data, start, stop) & mask
+            code = slots[slot]
+            while code >= 0:
+                at = known_offsets[code]
+                if known_offsets[code + 1] - at == stop - start and _same(
+                    data, start, known_data, at, stop - start
+                ):
+                    break
+                slot = (slot + np.uint64(1)) & mask
+                code = slots[slot]
+            if code < 0 and grow:
+                at = known_offsets[count]
+                for k in range(stop - start):
+                    known_data[at + k] = data[start + k]
+                known_offsets[count + 1] = at + stop - start
+                slots[slot] = code = count
+                count += 1
+            resolved[index + 1] = code
+        codes[i] = code
+    return count
+
+
+@njit(cache=True, nogil=True)
+def code_keys(
+    keys: np.ndarray,  # (n,) int64
+    slots: np.ndarray,
+    known: np.ndarray,
+    count: int,
+    grow: bool,
+    codes: np.ndarray,
+) -> int:
+    """As `code_strings`, for integers."""
+    mask = np.uint64(len(slots) - 1)
+    for i in range(len(keys)):
+        key = keys[i]
+        slot = _mix(np.uint64(key)) & mask
+        code = slots[slot]
+        while code >= 0 and known[np.uint32(code)] != key:
+            slot = (slot + np.uint64(1)) & mask
+            code = slots[slot]
+        if code < 0 and grow:
+            known[count] = key
+            slots[slot] = code = count
+            count += 1
+        codes[i] = code
+    return count

@@ -1,0 +1,264 @@
+"""Rows to encode, from a file or a request. Each column is converted when and as it is used."""
+
+import datetime
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tallfit_service.design import arrow, kernels
+from tallfit_service.design.types import (
+    NUMERIC,
+    SECONDS_PER_DAY,
+    TEMPORAL,
+    TICKS_PER_SECOND,
+    ColumnType,
+    Kind,
+    microseconds,
+)
+from tallfit_service.errors import InvalidArgument, suggestion
+
+NUMBER_TEXT = r"^\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*$"
+
+
+class Numbers(NamedTuple):
+    """A numeric column at its stored width, so that 64-bit IDs and times compare exactly."""
+
+    values: np.ndarray
+    nulls: np.ndarray | None = None  # NaN in `values` is null too
+    ticks: float = 1  # values per unit of the column's kind
+
+    def floats(self) -> np.ndarray:
+        values = self.values.astype(np.float64, copy=False)
+        if self.ticks != 1:
+            values = values / self.ticks if self.ticks > 1 else values * round(1 / self.ticks)
+        return values if self.nulls is None else kernels.blank(values, self.nulls)
+
+
+class Text(NamedTuple):
+    """A text column: row i holds `labels[indices[i]]`."""
+
+    labels: pa.Array  # large_binary; may list labels that no row holds
+    indices: np.ndarray  # int32; -1 for null
+
+    def spread(self, per_label: np.ndarray) -> np.ndarray:
+        """Give each row its label's number, and NaN for null."""
+        return np.append(per_label, np.nan)[self.indices]
+
+    def numbers(self) -> np.ndarray:
+        """Read each label as a number; NaN where it is not one."""
+        is_number = pc.match_substring_regex(self.labels, NUMBER_TEXT)
+        valid = arrow.values_of(is_number).astype(bool)
+        if (nulls := arrow.nulls_of(is_number)) is not None:
+            valid &= ~nulls
+        parsed = np.full(len(valid), np.nan)
+        texts = pc.ascii_trim_whitespace(self.labels.filter(is_number).view(pa.large_string()))
+        parsed[valid] = arrow.values_of(texts.cast(pa.float64()))
+        return self.spread(parsed)
+
+
+class Rows:
+    """Named columns of equal length. Subclasses say where the Arrow arrays come from."""
+
+    count: int
+    names: Sequence[str]
+    field = "rows"  # the request field to blame
+    place = ""  # " in FILE", for messages
+    selection: np.ndarray | None = None  # which entries of the arrays are the rows
+
+    def array(self, name: str, kind: Kind) -> pa.Array:
+        raise NotImplementedError
+
+    def keep(self, mask: np.ndarray) -> np.ndarray:
+        """Narrow to the rows where `mask` is true; return their positions among the present rows."""
+        kept = np.flatnonzero(mask)
+        self.selection = kept if self.selection is None else self.selection[kept]
+        self.count = len(kept)
+        return kept
+
+    def resolve(self, name: str) -> str:
+        """Return the column's spelling here, which may differ from the model's in letter case."""
+        spellings = [other for other in self.names if other.casefold() == name.casefold()]
+        if name in spellings:
+            spellings = [other for other in spellings if other == name]
+        if len(spellings) != 1:
+            problem = f"Column {name!r} is {'given twice' if spellings else 'missing'}."
+            hint = "" if spellings else suggestion(name, self.names)
+            raise InvalidArgument(problem + hint, "MISSING_COLUMN", self.field)
+        return spellings[0]
+
+    def fill(self, names: Sequence[str], kinds: Sequence[Kind], out: np.ndarray) -> bool:
+        """Write numeric columns into the rows of `out`; say whether all values are finite."""
+        finite = True
+        for name, kind, row in zip(names, kinds, out, strict=False):
+            finite &= kernels.copy_finite(self.numbers(name, kind).floats(), row)
+        return finite
+
+    def numbers(self, name: str, kind: Kind) -> Numbers:
+        array = self.array(name, kind)
+        if array.type == pa.float64():
+            numbers = Numbers(arrow.values_of(array), arrow.nulls_of(array))
+        else:
+            numbers = self._convert(name, kind, array)
+        if self.selection is None:
+            return numbers
+        nulls = None if numbers.nulls is None else numbers.nulls[self.selection]
+        return Numbers(numbers.values[self.selection], nulls, numbers.ticks)
+
+    def text(self, name: str) -> Text:
+        array = self.array(name, Kind.TEXT)
+        coded = pa.types.is_dictionary(array.type)
+        labels = _plain(array.dictionary if coded else array)
+        kind = ColumnType.of(labels.type).kind
+        if kind is Kind.INTEGER:
+            labels = labels.cast(pa.string())
+        elif kind not in (Kind.TEXT, Kind.NULL) and self._has_values(array):
+            self._refuse(name, "text", f"holds {labels.type}")
+        elif kind is not Kind.TEXT:  # pandas gives a column of nulls a float type
+            labels = pa.nulls(len(labels))
+        if coded:
+            indices = arrow.values_of(array.indices).astype(np.int32, copy=False)
+        else:
+            indices = np.arange(len(array), dtype=np.int32)
+        labels = labels.cast(pa.large_binary())
+        if (nulls := arrow.nulls_of(array.indices if coded else labels)) is not None:
+            indices = np.where(nulls, np.int32(-1), indices)
+        if coded and (nulls := arrow.nulls_of(labels)) is not None:
+            indices = np.where(np.append(nulls, True)[indices], np.int32(-1), indices)
+        return Text(labels, indices if self.selection is None else indices[self.selection])
+
+    def plain_labels(self, name: str, kind: Kind) -> Sequence[str | int] | None:
+        """Return the column as Python labels if it is already held that way."""
+        return None
+
+    def nulls(self, name: str, kind: Kind) -> np.ndarray | None:
+        """Return which rows are null or NaN, or None if none is."""
+        array = self.array(name, kind)
+        coded = pa.types.is_dictionary(array.type)
+        values = array.dictionary if coded else array
+        if not (array.null_count or values.null_count or pa.types.is_floating(values.type)):
+            return None
+        if kind is Kind.TEXT:
+            nulls = self.text(name).indices < 0
+        else:
+            nulls = np.isnan(self.numbers(name, kind).floats())
+        return nulls if nulls.any() else None
+
+    def _convert(self, name: str, kind: Kind, array: pa.Array) -> Numbers:
+        array = _plain(array)
+        held, types = ColumnType.of(array.type).kind, pa.types
+        if held is Kind.NULL or array.null_count == len(array):
+            return Numbers(np.zeros(len(array), np.int64), np.ones(len(array), bool))
+        if held is Kind.TEXT:
+            return self._convert(name, kind, self._parse(name, kind, array))
+        if held not in NUMERIC and not (held in TEMPORAL and kind in TEMPORAL):
+            self._refuse(name, f"a {kind}", f"holds {array.type}")
+        if types.is_decimal(array.type):
+            return _decimals(array)
+        ticks: float = TICKS_PER_SECOND[array.type.unit] if hasattr(array.type, "unit") else 1
+        if held is Kind.DATE:
+            array, ticks = array.cast(pa.date32()), 1 if kind is held else 1 / SECONDS_PER_DAY
+        elif held is Kind.TIMESTAMP and kind is Kind.DATE:
+            ticks *= SECONDS_PER_DAY
+        return Numbers(arrow.values_of(array), arrow.nulls_of(array), ticks)
+
+    def _parse(self, name: str, kind: Kind, array: pa.Array) -> pa.Array:
+        """Read a request's text as the numbers or times that the model was fitted to."""
+        try:
+            texts = array.cast(pa.large_string())
+            if kind not in TEMPORAL:
+                wanted = {Kind.BOOLEAN: pa.bool_(), Kind.INTEGER: pa.int64()}
+                return texts.cast(wanted.get(kind, pa.float64()))
+            return _timestamps(texts.to_pylist())
+        except ValueError as error:
+            self._refuse(name, f"a {kind}", f"holds text ({error})")
+
+    @staticmethod
+    def _has_values(array: pa.Array) -> bool:
+        return not pc.all(pc.is_null(array, nan_is_null=True), min_count=0).as_py()
+
+    def _refuse(self, name: str, wanted: str, found: str) -> NoReturn:
+        message = f"Column {name!r}{self.place} should be {wanted}, but {found}."
+        raise InvalidArgument(message, "WRONG_TYPE", self.field)
+
+
+class ArrowRows(Rows):
+    def __init__(self, table: pa.RecordBatch | pa.Table) -> None:
+        self._table, self.count, self.names = table, table.num_rows, table.schema.names
+
+    def array(self, name: str, kind: Kind) -> pa.Array:
+        position = self._table.schema.get_field_index(name)
+        array = self._table.column(position if position >= 0 else self.resolve(name))
+        if isinstance(array, pa.ChunkedArray):
+            return array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+        return array
+
+
+class PlainRows(Rows):
+    """Python values. A few rows of numbers and labels are encoded without touching Arrow."""
+
+    def __init__(self, columns: Mapping[str, Sequence[Any]], count: int) -> None:
+        self._columns, self.count = columns, count
+
+    @property
+    def names(self) -> list[str]:  # type: ignore[override]
+        return list(self._columns)
+
+    def _values(self, name: str) -> Sequence[Any]:
+        values = self._columns.get(name)
+        return self._columns[self.resolve(name)] if values is None else values
+
+    def fill(self, names: Sequence[str], kinds: Sequence[Kind], out: np.ndarray) -> bool:
+        try:
+            out[: len(names)] = [self._columns[name] for name in names]
+        except (KeyError, TypeError, ValueError):  # times, and faults, which need their message
+            return super().fill(names, kinds, out)
+        return False  # not checked
+
+    def plain_labels(self, name: str, kind: Kind) -> Sequence[str | int] | None:
+        values, wanted = self._values(name), str if kind is Kind.TEXT else int
+        for value in values:
+            if type(value) is not wanted:
+                return None
+        return values
+
+    def array(self, name: str, kind: Kind) -> pa.Array:
+        values = self._values(name)
+        held = {type(value) for value in values if value is not None and value == value}
+        nulls = np.array([value is None or value != value for value in values], bool)
+        present = [None if null else value for value, null in zip(values, nulls, strict=True)]
+        if held <= {str, bytes}:
+            return arrow.from_texts(present)
+        if held <= {int, bool, float}:
+            numbers = np.array([value or 0 for value in present], float if float in held else None)
+            return arrow.from_values(numbers, nulls)
+        if held <= {datetime.date, datetime.datetime}:
+            return _timestamps(present)
+        found = " and ".join(sorted(t.__name__ for t in held))
+        self._refuse(name, "text" if kind is Kind.TEXT else f"a {kind}", f"holds {found} values")
+
+
+def _plain(array: pa.Array) -> pa.Array:
+    if pa.types.is_dictionary(array.type):
+        array = array.dictionary_decode()
+    return array.storage if isinstance(array, pa.ExtensionArray) else array
+
+
+def _timestamps(moments: Sequence[str | datetime.date | None]) -> pa.Array:
+    ticks = np.array([0 if moment is None else microseconds(moment) for moment in moments], "i8")
+    nulls = np.array([moment is None for moment in moments], bool)
+    return arrow.from_values(ticks, nulls).view(pa.timestamp("us"))
+
+
+def _decimals(array: pa.Array) -> Numbers:
+    """Divide the unscaled integers ourselves: that rounds once, so 0.07 equals the float 0.07."""
+    kind = array.type
+    unscaled = {4: pa.decimal32, 8: pa.decimal64, 16: pa.decimal128, 32: pa.decimal256}
+    integers = array.view(unscaled[kind.byte_width](kind.precision, 0))
+    try:
+        values = arrow.values_of(integers.cast(pa.int64()))
+    except pa.ArrowInvalid:  # past 64 bits
+        return Numbers(arrow.values_of(array.cast(pa.float64())), arrow.nulls_of(array))
+    return Numbers(values / 10.0**kind.scale if kind.scale else values, arrow.nulls_of(array))

@@ -1,0 +1,1 @@
+"""Parquet datasets: which files, what they hold, and their rows in batches."""

@@ -1,0 +1,188 @@
+"""A snapshot of files, with one meaning for each column that is used."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from tallfit_service.data.footers import Footer, Schema, Stamp
+from tallfit_service.data.listing import list_files
+from tallfit_service.data.partitions import Partitions, Value
+from tallfit_service.data.pruning import possible_files
+from tallfit_service.design.expression import Expression
+from tallfit_service.design.types import ColumnType, Kind
+from tallfit_service.errors import InvalidArgument, suggestion
+
+_PANDAS_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
+_Members = list[tuple[str, Footer, dict[str, Value]]]  # path, footer, partition values
+
+
+@dataclass(frozen=True)
+class File:
+    """All that a task needs to read one file."""
+
+    path: str
+    stamp: Stamp
+    digest: int
+    group_rows: tuple[int, ...]
+    stored: Mapping[str, str]  # column -> its spelling in this file
+    constants: Mapping[str, Value]  # partition values, and None for a column that is absent
+
+
+@dataclass(frozen=True)
+class _Shape:
+    """What files have in common when they can be read alike."""
+
+    schema: Schema
+    keys: tuple[str, ...]  # partition columns
+
+
+class Dataset:
+    def __init__(
+        self,
+        sources: Sequence[str],
+        where: Expression | None,
+        read_footers: Callable[[list[str]], Iterable[Footer | None]],
+    ) -> None:
+        listing = list_files(sources)
+        inside = [os.path.dirname(path)[len(listing.root) :] for path in listing.paths]
+        self._partitions = Partitions.of(inside)
+        # Folders above the data may be partitions or just have "=" in their names, so they give
+        # only columns that are asked for by name and that the files lack.
+        self._above = Partitions.of([listing.root])
+        files = list(zip(listing.paths, self._partitions.values, strict=True))
+        if where:
+            possible = possible_files(where, self._partitions)
+            if not (files := [file for file, keep in zip(files, possible, strict=True) if keep]):
+                raise InvalidArgument(
+                    "No rows pass the filter: it excludes every partition.", "NO_ROWS", "where"
+                )
+
+        self.blank: list[str] = []  # files of no bytes
+        self._files: dict[_Shape, _Members] = {}
+        groups: dict[tuple[int, tuple[str, ...]], _Members] = {}  # spares hashing a wide schema
+        footers = list(read_footers([path for path, _ in files]))
+        for (path, values), footer in zip(files, footers, strict=True):
+            if footer is None:
+                self.blank.append(path)
+            elif any(footer.group_rows):  # a file of no rows may have any schema
+                key = id(footer.schema), tuple(values)
+                if key not in groups:
+                    groups[key] = self._files.setdefault(_Shape(footer.schema, key[1]), [])
+                groups[key].append((path, footer, values))
+        if not self._files:
+            raise InvalidArgument(
+                f"There are no rows in {', '.join(sources[:3])}.", "NO_ROWS", "data"
+            )
+
+    @cached_property
+    def _spellings(self) -> dict[_Shape, list[str]]:
+        return {shape: [name for name, _ in shape.schema] for shape in self._files}
+
+    @cached_property
+    def _case_matters(self) -> set[str]:
+        """Folded names of which some file has two spellings."""
+        clashes = set()
+        for names in self._spellings.values():
+            first: dict[str, str] = {}
+            clashes |= {n.casefold() for n in names if first.setdefault(n.casefold(), n) != n}
+        return clashes
+
+    def identity(self, name: str) -> str:
+        """Return the same text for any two names of one column."""
+        return name if name.casefold() in self._case_matters else name.casefold()
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Every spelling of every column."""
+        stored = (name for names in self._spellings.values() for name in names)
+        return list(dict.fromkeys([*stored, *self._partitions.types, *self._above.types]))
+
+    def others(self, taken: Iterable[str]) -> list[str]:
+        """Return the columns that `.` stands for."""
+        seen = {self.identity(name) for name in taken}
+        own = {name for names in self._spellings.values() for name in names}
+        found = []
+        for name in self.names:
+            ours = name in own or name in self._partitions.types
+            if ours and self.identity(name) not in seen and not _PANDAS_INDEX.fullmatch(name):
+                seen.add(self.identity(name))
+                found.append(name)
+        return found
+
+    def expect(self, fields: Mapping[str, str]) -> None:
+        """Refuse a column that no file has; `fields` maps each to the request field that names it."""
+        known = set(self.names)
+        for name, field in fields.items():
+            if name not in known:
+                listed = ", ".join(self.names[:20]) + (", ..." if len(self.names) > 20 else "")
+                hint = suggestion(name, self.names) or f" It has: {listed}."
+                raise InvalidArgument(
+                    f"The data has no column {name!r}.{hint}", "UNKNOWN_COLUMN", field
+                )
+
+    def select(
+        self, fields: Mapping[str, str], absent_is_null: bool
+    ) -> tuple[dict[str, ColumnType], list[File]]:
+        """Return the type of each of these columns, and how to read them from each file."""
+        self.expect(fields)
+        types: dict[str, tuple[ColumnType, str]] = {}  # with a file that has that type
+        files = []
+        for shape, members in self._files.items():
+            example = members[0][0]
+            keys = {self.identity(key): key for key in shape.keys}
+            held: dict[str, list[tuple[str, ColumnType]]] = {}
+            for entry in shape.schema:
+                held.setdefault(self.identity(entry[0]), []).append(entry)
+            stored: dict[str, str] = {}
+            from_path: dict[str, str] = {}
+            fixed: dict[str, Value] = {}
+            for name, field in fields.items():
+                identity = self.identity(name)
+                if identity in keys:
+                    from_path[name] = keys[identity]
+                    column = self._partitions.types[keys[identity]]
+                elif identity in held:
+                    stored[name], column = _usable(held[identity], example, field)
+                elif name in self._above.types:
+                    fixed[name], column = self._above.values[0][name], self._above.types[name]
+                elif absent_is_null:
+                    fixed[name], column = None, ColumnType(Kind.NULL)
+                else:
+                    raise InvalidArgument(
+                        f"Column {name!r} is absent from {example}. To read it as null there, "
+                        'use absent_columns="null".',
+                        "ABSENT_COLUMN",
+                        "data",
+                    )
+                types[name] = _unify(name, types.get(name, (column, example)), (column, example))
+            for path, footer, values in members:
+                constants = fixed | {name: values[key] for name, key in from_path.items()}
+                files.append(
+                    File(path, footer.stamp, footer.digest, footer.group_rows, stored, constants)
+                )
+        files.sort(key=lambda file: file.path)
+        return {name: column for name, (column, _) in types.items()}, files
+
+
+def _usable(entries: list[tuple[str, ColumnType]], path: str, field: str) -> tuple[str, ColumnType]:
+    name, column = entries[0]
+    if len(entries) > 1:
+        raise InvalidArgument(f"{path} has two columns named {name!r}.", "AMBIGUOUS_COLUMN", field)
+    if column.kind is Kind.OTHER:
+        message = f"Column {name!r} of {path} is a list, map or struct, which a model cannot use."
+        raise InvalidArgument(message, "WRONG_TYPE", field)
+    return name, column
+
+
+def _unify(
+    name: str, a: tuple[ColumnType, str], b: tuple[ColumnType, str]
+) -> tuple[ColumnType, str]:
+    if (column := a[0].unify(b[0])) is None:
+        raise InvalidArgument(
+            f"Column {name!r} is of type {a[0].kind} in {a[1]}, but {b[0].kind} in {b[1]}.",
+            "CONFLICTING_TYPES",
+            "data",
+        )
+    return column, a[1] if column.kind is a[0].kind else b[1]

@@ -1,0 +1,47 @@
+"""Cutting a dataset into tasks: some row groups of a big file, or many small files."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tallfit_service.data.dataset import File
+
+_MIN_BYTES = 8 << 20  # decoded; less is not worth a task's few milliseconds
+_MAX_BYTES = 512 << 20  # a few seconds at most, so that a lost worker loses little
+_OPENING_BYTES = 256 << 10  # opening a file takes about as long as decoding this much
+_TASKS_PER_THREAD = 5
+
+
+@dataclass(frozen=True)
+class Fragment:
+    file: File
+    groups: range
+
+    @property
+    def rows(self) -> int:
+        return sum(self.file.group_rows[self.groups.start : self.groups.stop])
+
+
+def cut(files: Sequence[File], columns: int, threads: int) -> list[list[Fragment]]:
+    """Return tasks of about equal work, in a number that keeps every thread busy to the end."""
+    costs = [
+        [
+            8 * max(columns, 1) * rows + _OPENING_BYTES / len(file.group_rows)
+            for rows in file.group_rows
+        ]
+        for file in files
+    ]
+    total = sum(map(sum, costs))
+    count = max(min(_TASKS_PER_THREAD * threads, total // _MIN_BYTES), total // _MAX_BYTES, 1)
+    if count > threads:
+        count -= count % threads
+    tasks: dict[int, list[Fragment]] = {}
+    done = 0.0
+    for file, group_costs in zip(files, costs, strict=True):
+        spans: dict[int, range] = {}
+        for group, cost in enumerate(group_costs):
+            task = int((done + cost / 2) / total * count)
+            spans[task] = range(spans[task].start if task in spans else group, group + 1)
+            done += cost
+        for task, groups in spans.items():
+            tasks.setdefault(task, []).append(Fragment(file, groups))
+    return list(tasks.values())

@@ -1,0 +1,124 @@
+"""Streaming a fragment's rows in batches of bounded size."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tallfit_service.data.dataset import File
+from tallfit_service.data.footers import open_file, reading
+from tallfit_service.data.fragments import Fragment
+from tallfit_service.data.pruning import possible_groups
+from tallfit_service.design import arrow
+from tallfit_service.design.expression import Expression
+from tallfit_service.design.rows import PlainRows, Rows
+from tallfit_service.design.types import ColumnType, Kind
+
+BATCH_BYTES = 6 << 20  # stays in the processor's last cache
+_MIN_ROWS, _MAX_ROWS = 1 << 10, 1 << 16
+_BUFFER_BYTES = 64 << 10  # per column; without a buffer Arrow holds whole column chunks
+
+
+@dataclass(frozen=True)
+class Scan:
+    """What to read from each fragment."""
+
+    columns: Sequence[str]
+    types: Mapping[str, ColumnType]
+    where: Expression | None
+    row_bytes: int  # of a row once encoded
+    use_threads: bool = False  # for when there are fewer tasks than threads
+
+
+class FileRows(Rows):
+    field = "data"
+
+    def __init__(self, batch: pa.RecordBatch, file: File, first_row: int) -> None:
+        self._batch, self._file = batch, file
+        self._arrays: dict[str, pa.Array] = {}
+        self.count, self.first_row, self.place = batch.num_rows, first_row, f" in {file.path}"
+
+    def array(self, name: str, kind: Kind) -> pa.Array:
+        if (array := self._arrays.get(name)) is None:
+            if name in self._file.stored:
+                array = self._batch.column(self._file.stored[name])
+            else:
+                value = PlainRows({name: [self._file.constants[name]]}, 1).array(name, kind)
+                zeros = arrow.from_values(np.zeros(self._batch.num_rows, np.int32))
+                array = pa.DictionaryArray.from_arrays(zeros, value, safe=False)
+            self._arrays[name] = array
+        return array
+
+
+def read(fragment: Fragment, scan: Scan) -> Iterator[FileRows | int]:
+    """Yield batches, and the count of rows in row groups that the filter lets us skip."""
+    file = fragment.file
+    stored = list(dict.fromkeys(file.stored[name] for name in scan.columns if name in file.stored))
+    with reading(file.path, file.stamp), open_file(file.path) as source:
+        metadata = pq.read_metadata(source)
+        groups = [metadata.row_group(group) for group in fragment.groups]
+        leaves: dict[str, int] = {}
+
+        def chunks(name: str) -> list[pq.ColumnChunkMetaData] | None:
+            if not leaves:
+                leaves.update(
+                    (metadata.schema.column(i).path, i) for i in range(metadata.num_columns)
+                )
+            leaf = leaves.get(file.stored.get(name, ""))
+            return None if leaf is None else [group.column(leaf) for group in groups]
+
+        possible = np.ones(len(groups), bool)
+        if scan.where:
+            possible = possible_groups(scan.where, scan.types, chunks, len(groups))
+
+        row_bytes, coded = max(scan.row_bytes, 8 * len(stored)), []
+        for name in scan.columns:
+            if scan.types[name].kind is Kind.TEXT and (found := chunks(name)):
+                sizes = [c.total_uncompressed_size / c.num_values for c in found if c.num_values]
+                if _stays_coded(found):
+                    coded.append(file.stored[name])
+                else:
+                    row_bytes += int(max(sizes, default=0))
+        batch_rows = min(max(BATCH_BYTES // max(row_bytes, 1), _MIN_ROWS), _MAX_ROWS)
+        parquet = pq.ParquetFile(
+            source,
+            metadata=metadata,
+            read_dictionary=coded,
+            pre_buffer=False,
+            buffer_size=_BUFFER_BYTES,
+            coerce_int96_timestamp_unit="us",  # nanoseconds wrap outside 1678 to 2262
+            page_checksum_verification=True,
+        )
+        row = sum(file.group_rows[: fragment.groups.start])
+        for wanted, run in groupby(
+            zip(possible, fragment.groups, strict=True), lambda pair: pair[0]
+        ):
+            numbers = [group for _, group in run]
+            end = row + sum(file.group_rows[group] for group in numbers)
+            if not wanted:
+                yield end - row
+            elif end > row:
+                for batch in parquet.iter_batches(batch_rows, numbers, stored, scan.use_threads):
+                    yield FileRows(batch, file, row)
+                    row += batch.num_rows
+                if row != end:
+                    raise OSError("its pages do not hold the rows that its footer counts")
+            row = end
+
+
+def _stays_coded(chunks: list[pq.ColumnChunkMetaData]) -> bool:
+    """Say whether to read a text column as dictionary codes.
+
+    Where the writer gave up on a dictionary, Arrow would build one that grows with the row group.
+    Plain text takes at least four bytes a value, and writers give up at about a megabyte.
+    """
+    return all(
+        chunk.physical_type == "BYTE_ARRAY"
+        and any(encoding.endswith("DICTIONARY") for encoding in chunk.encodings)
+        and not any(encoding.startswith("DELTA") for encoding in chunk.encodings)
+        and chunk.total_uncompressed_size < 4 * chunk.num_values + (1 << 20)
+        for chunk in chunks
+    )

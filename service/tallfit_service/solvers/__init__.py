@@ -1,0 +1,1 @@
+"""Solvers. They take arrays and know nothing of rows, files or clusters."""

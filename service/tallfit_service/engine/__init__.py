@@ -1,0 +1,1 @@
+"""Runs passes over the rows on a Dask cluster. The only package that imports Dask."""

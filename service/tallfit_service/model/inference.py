@@ -1,0 +1,140 @@
+"""t tests, intervals, Wald tests and the analysis of variance."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import scipy.linalg
+import scipy.sparse as sp
+from scipy import special
+
+from tallfit_service.errors import FailedPrecondition, InvalidArgument
+from tallfit_service.model.artifact import Artifact
+from tallfit_service.model.covariance import Covariance
+from tallfit_service.model.linear import Linear
+from tallfit_service.model.matrix import RowMatrix
+
+_CHUNK_CELLS = 1 << 21
+
+
+@dataclass(frozen=True)
+class Test:
+    statistic: float  # F
+    p_value: float
+    df: int
+    df_denominator: float
+
+
+@dataclass(frozen=True)
+class AnovaRow:
+    term: str
+    df: int
+    sum_of_squares: float
+    statistic: float
+    p_value: float
+
+
+def check_level(level: float) -> None:
+    if not 0 < level < 1:
+        message = f"The level must be between 0 and 1, such as 0.95; got {level}."
+        raise InvalidArgument(message, "BAD_OPTION", "level")
+
+
+class Inference:
+    """Vectors here run over the intercept, whether or not the model has one, and then its columns."""
+
+    def __init__(self, stored: Artifact, linear: Linear) -> None:
+        self._linear, self._header = linear, stored.header
+        self.df: float = stored.header["df"]
+        self.covariance = Covariance(stored.section("covariance"))
+
+    @staticmethod
+    def save(covariance: Artifact, df: float, anova: list[tuple[str, int, float]]) -> Artifact:
+        """`anova` has each term's degrees of freedom and sequential sum of squares."""
+        return Artifact({"df": df, "anova": anova}).with_sections(covariance=covariance)
+
+    @cached_property
+    def _slopes(self) -> np.ndarray:
+        """Each model column's position in the covariance; -1 if it has no rows."""
+        filled = self._linear.coding.index >= 0
+        return np.where(filled, np.cumsum(filled) - 1, -1)
+
+    @cached_property
+    def _slopes_by_layout(self) -> np.ndarray:
+        index = self._linear.coding.index
+        slopes = np.full(len(self._linear.effects), -1)
+        slopes[index[index >= 0]] = np.arange(np.sum(index >= 0))
+        return slopes
+
+    @cached_property
+    def standard_errors(self) -> np.ndarray:
+        return self.covariance.standard_errors[np.r_[0, self._slopes + 1]]
+
+    def p_values(self, t: np.ndarray) -> np.ndarray:
+        return 2 * special.stdtr(self.df, -np.abs(t))
+
+    def quantile(self, level: float) -> float:
+        check_level(level)
+        return float(-special.stdtrit(self.df, (1 - level) / 2))
+
+    def _roots(self, positions: np.ndarray) -> np.ndarray:
+        roots = self.covariance.rows(np.r_[-1, self._slopes][positions])
+        roots[positions == 0] = self.covariance.at_zero
+        return roots
+
+    def covariances(self, positions: np.ndarray) -> np.ndarray:
+        return self.covariance.times(self._roots(positions))[:, np.r_[0, self._slopes + 1]]
+
+    def variances(self, rows: RowMatrix) -> np.ndarray:
+        """Return the variance of the fit at each row."""
+        covariance = self.covariance
+        out = np.empty(len(rows))
+        step = max(_CHUNK_CELLS // len(covariance.at_origin), 1)
+        for start in range(0, len(rows), step):
+            used, chunk = rows.rows(slice(start, start + step)).compact()
+            roots = chunk @ covariance.rows(self._slopes_by_layout[used])
+            roots += covariance.at_origin
+            out[start : start + step] = np.vecdot(roots, roots)
+        return covariance.scale**2 * out
+
+    def wald(self, contrasts: sp.csr_array, gaps: np.ndarray) -> Test:
+        """Test independent contrasts, whose estimates are `gaps` away from the hypothesis."""
+        self._need_residuals()
+        used = np.unique(contrasts.indices)
+        roots = contrasts[:, used] @ self._roots(used)
+        triangle = np.linalg.qr(roots.T, mode="r")
+        scores = scipy.linalg.solve_triangular(triangle, gaps, trans="T")
+        return self._f_test(float(scores @ scores), len(gaps))
+
+    def anova(self) -> list[AnovaRow]:
+        self._need_residuals()
+        tests = [(row, self._f_test(row[2], row[1])) for row in self._header["anova"]]
+        return [AnovaRow(*row, test.statistic, test.p_value) for row, test in tests]
+
+    def _f_test(self, squares: float, df: int) -> Test:
+        with np.errstate(all="ignore"):
+            f = float(np.float64(squares) / df / self.covariance.scale**2)
+        return Test(f, float(special.fdtrc(df, self.df, f)), df, self.df)
+
+    def _need_residuals(self) -> None:
+        if not self.df:
+            message = "The model has as many coefficients as rows, so nothing can be tested."
+            raise FailedPrecondition(message, "NO_RESIDUAL_DF")
+
+
+def independent(contrasts: sp.csr_array, targets: Sequence[float]) -> np.ndarray:
+    """Return which of the equations `contrasts @ b = targets` are needed to imply the rest."""
+    matrix = contrasts[:, np.unique(contrasts.indices)].toarray()
+    matrix /= np.maximum(np.abs(matrix).max(axis=0), np.finfo(float).tiny)  # whatever the units
+    lengths = np.linalg.norm(matrix, axis=1)
+    matrix, scaled = matrix / lengths[:, None], targets / lengths
+    triangle, order = scipy.linalg.qr(matrix.T, mode="r", pivoting=True)
+    rank = int(np.sum(np.abs(triangle.diagonal()) > 1e-10))
+    weights = scipy.linalg.solve_triangular(triangle[:rank, :rank], triangle[:rank, rank:])
+    kept, implied = scaled[order[:rank]], scaled[order[rank:]]
+    if (np.abs(implied - kept @ weights) > 1e-8 * np.abs(scaled).max()).any():
+        raise InvalidArgument(
+            "The hypotheses contradict each other.", "BAD_HYPOTHESIS", "hypotheses"
+        )
+    return np.sort(order[:rank])

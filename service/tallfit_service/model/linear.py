@@ -1,0 +1,80 @@
+"""The linear predictor: all that a point prediction needs."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from tallfit_service.design import arrow
+from tallfit_service.design.coding import Coding
+from tallfit_service.design.design import Design, Recipe
+from tallfit_service.design.encoder import Encoder
+from tallfit_service.design.levels import Labels
+from tallfit_service.model.artifact import Artifact
+from tallfit_service.stats import kernels
+
+
+@dataclass(frozen=True, eq=False)
+class Linear:
+    """level + (x - centre) @ effects. Vectors are in layout order, with 0 for the response."""
+
+    coding: Coding
+    effects: np.ndarray
+    centre: np.ndarray  # the training means, or zeros for a model with no intercept
+    level: float
+
+    @property
+    def intercept(self) -> float:
+        return float(self.level - self.centre @ self.effects)
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        return Encoder(self.coding.design, self.coding.levels)
+
+    @cached_property
+    def origin(self) -> np.ndarray:
+        """The centre of the coded columns. Taking it from each row would fill their zeros."""
+        return np.r_[np.zeros(width := self.coding.design.layout.width), self.centre[width:]]
+
+    @cached_property
+    def _kernel_arguments(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, float]:
+        design = self.coding.design
+        centre = self.centre[: len(design.products)].copy()
+        level = float(self.level - self.origin @ self.effects)
+        return design.layout.table, self.coding.starts, self.effects.copy(), centre, level
+
+    def __call__(self, dense: np.ndarray, codes: np.ndarray) -> np.ndarray:
+        """Return the value at each encoded row; NaN where a number or a level is missing."""
+        return kernels.linear(dense, codes, *self._kernel_arguments)
+
+    def save(self) -> Artifact:
+        return Artifact({"level": self.level}, {"effects": self.effects, "centre": self.centre})
+
+    @classmethod
+    def load(cls, stored: Artifact, coding: Coding) -> "Linear":
+        return cls(
+            coding, stored.arrays["effects"], stored.arrays["centre"], stored.header["level"]
+        )
+
+
+def save_coding(coding: Coding) -> Artifact:
+    arrays = {}
+    for factor, labels in enumerate(coding.labels):
+        if isinstance(labels, pa.Array):
+            arrays[f"{factor}/offsets"], arrays[f"{factor}/text"] = arrow.strings_of(labels)
+        else:
+            arrays[f"{factor}/keys"] = labels
+    return Artifact(coding.design.recipe.to_json(), arrays)
+
+
+def load_coding(stored: Artifact) -> Coding:
+    design, arrays = Design(Recipe.from_json(stored.header)), stored.arrays
+    names = set(arrays)
+    labels: list[Labels] = [
+        arrays[f"{factor}/keys"]
+        if f"{factor}/keys" in names
+        else arrow.from_strings(arrays[f"{factor}/offsets"], arrays[f"{factor}/text"])
+        for factor in range(len(design.factors))
+    ]
+    return Coding(design, labels)

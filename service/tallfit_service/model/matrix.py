@@ -1,0 +1,83 @@
+"""Rows to predict as a sparse matrix, for what goes beyond a point prediction at known levels."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse as sp
+
+from tallfit_service.model.linear import Linear
+from tallfit_service.stats.batch import CONSTANT
+
+
+@dataclass(frozen=True, eq=False)
+class RowMatrix:
+    """known + mixing @ mixtures, in layout order, with only the dense columns centred.
+
+    A row with an unseen level is a mixture of known ones. Rows share mixtures, which may be long.
+    """
+
+    known: sp.csr_array
+    mixing: sp.csr_array
+    mixtures: sp.csr_array
+
+    @classmethod
+    def of(
+        cls,
+        linear: Linear,
+        dense: np.ndarray,
+        codes: np.ndarray,
+        shares: Mapping[int, np.ndarray] | None = None,
+    ) -> "RowMatrix":
+        """An unseen level has no effect, or with `shares` the average one."""
+        coding = linear.coding
+        layout, count, size = coding.design.layout, dense.shape[1], len(linear.effects)
+        values = [dense - linear.centre[: len(dense), None]]
+        columns = [np.broadcast_to(np.arange(len(dense))[:, None], dense.shape)]
+        mixing, mixtures = [sp.csr_array((count, 0))], [sp.csr_array((0, size))]
+        for start, (factor, product) in zip(coding.starts, layout.blocks, strict=False):
+            x = np.ones(count) if product == CONSTANT else dense[product]
+            values.append(np.where(codes[factor] < 0, 0, x)[None])
+            columns.append(start + np.maximum(codes[factor], 0)[None])
+            if shares is not None and len(rows := np.flatnonzero(codes[factor] < 0)):
+                cells = coding.cells(factor)
+                patterns, which = np.unique(
+                    codes[list(cells)][:, rows], axis=1, return_inverse=True
+                )
+                mixing.append(sp.csr_array((x[rows], (rows, which)), (count, patterns.shape[1])))
+                for pattern in patterns.T:
+                    mixture = np.ones(coding.sizes[factor])
+                    for (member, levels), code in zip(cells.items(), pattern, strict=True):
+                        mixture *= shares[member][levels] if code < 0 else levels == code
+                    (at,) = mixture.nonzero()
+                    mixtures.append(
+                        sp.csr_array((mixture[at], start + at, [0, len(at)]), (1, size))
+                    )
+        data, indices = np.concatenate(values).T, np.concatenate(columns).T
+        bounds = np.arange(count + 1) * data.shape[1]
+        known = sp.csr_array((data.ravel(), indices.ravel(), bounds), (count, size))
+        return cls(known, sp.hstack(mixing, format="csr"), sp.vstack(mixtures, format="csr"))
+
+    def __len__(self) -> int:
+        return int(self.known.shape[0])
+
+    def __matmul__(self, other: np.ndarray) -> np.ndarray:
+        product = self.known @ other
+        return product + self.mixing @ (self.mixtures @ other) if self.mixing.nnz else product
+
+    def __abs__(self) -> "RowMatrix":
+        return RowMatrix(abs(self.known), abs(self.mixing), self.mixtures)
+
+    def rows(self, chosen: slice) -> "RowMatrix":
+        return RowMatrix(self.known[chosen], self.mixing[chosen], self.mixtures)
+
+    def compact(self) -> tuple[np.ndarray, "RowMatrix"]:
+        """Return the columns that hold anything, and the matrix of just those."""
+        held = np.zeros(self.known.shape[1], bool)
+        held[self.known.indices] = held[self.mixtures.indices] = True
+        used, place = np.flatnonzero(held), np.cumsum(held) - 1
+        known, mixtures = (
+            sp.csr_array((part.data, place[part.indices], part.indptr), (part.shape[0], len(used)))
+            for part in (self.known, self.mixtures)
+        )
+        return used, RowMatrix(known, self.mixing, mixtures)

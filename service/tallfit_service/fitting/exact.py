@@ -1,0 +1,138 @@
+"""Unpenalized least squares to the accuracy of a QR factorization, from one pass if that will do.
+
+A Gram matrix squares the condition number. So the Cholesky solution estimates the digits that it
+lost, and if they matter a second pass takes the categorical fit out of the numeric columns and y,
+and factors what is left by Householder QR.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from math import isqrt
+
+import numpy as np
+
+from tallfit_service.design.coding import Coding
+from tallfit_service.design.expression import Column
+from tallfit_service.design.limits import WidthLimit
+from tallfit_service.fitting.problem import Problem
+from tallfit_service.progress import Progress
+from tallfit_service.solvers.least_squares import LeastSquares
+from tallfit_service.solvers.triangular import cholesky, retriangulate
+from tallfit_service.solvers.triangular_kernels import back_substitute
+from tallfit_service.stats.accumulator import Folded
+from tallfit_service.stats.batch import CONSTANT, Batch
+from tallfit_service.stats.gram import Gram
+from tallfit_service.stats.residuals import ResidualColumns, merge_triangles
+
+MAX_COLUMNS = 25_000
+_TOLERATED_LOSS = 1e5  # times the rounding unit: ten or eleven correct digits
+_GRAM_FLOOR = 1e-11  # a squared pivot under this share of its column is lost in a Gram matrix
+_QR_FLOOR = 1e-8  # lm has 1e-7, and so drops a column of NIST's Filip
+_QR_NOISE = 1e-12  # what factoring may add to a column, as a share of its length
+
+
+@dataclass(frozen=True, eq=False)
+class ExactFit:
+    gram: Gram
+    columns: np.ndarray  # those of the model that have rows, in layout order
+    solution: LeastSquares
+    noise: np.ndarray  # per column: the length of the rounding that it was stored with
+
+
+def exact_limit(budget: int) -> WidthLimit:
+    columns = min(isqrt(budget // 8), MAX_COLUMNS)
+    advice = "An ID makes a poor category: leave it out, or group its levels."
+    if columns < MAX_COLUMNS:
+        advice += f" A larger memory_budget allows up to {MAX_COLUMNS:,} columns."
+    return WidthLimit(columns, max(budget // 2, 1 << 20), advice)
+
+
+def solve_exactly(
+    problem: Problem, gram: Gram, coding: Coding, reweigh: Callable[[Batch], Batch] | None = None
+) -> ExactFit:
+    """`reweigh` gives a batch the response and weights that `gram` was made with, if not its own."""
+    columns = coding.index[coding.index >= 0]
+    products = coding.products[coding.index >= 0]
+    squares, lengths = gram.squares[columns], np.sqrt(gram.diagonal[columns])
+    noise = _storage_noise(coding, gram, columns, products)
+    floors = np.maximum(_GRAM_FLOOR * squares, noise**2)
+    # Indicators' pivots are small or zero for structural reasons; their error follows the total.
+    counted = np.clip(1e-13 * gram.weight, _GRAM_FLOOR * squares, 1e-3 * squares)
+    floors = np.where(products == CONSTANT, counted, floors)
+
+    triangle = gram.upper(np.append(columns, gram.response))
+    cholesky(triangle, np.append(floors, 0), problem.compute)
+    solution = LeastSquares.of(triangle, lengths, problem.compute)
+
+    numeric = (products != CONSTANT) & (lengths > noise)
+    dependent = np.zeros(len(columns), bool)
+    dependent[solution.dependencies.indices] = True
+    doubtful = numeric & (dependent | (squares * solution.variances > _TOLERATED_LOSS))
+    # The residual is what is left when terms of this size cancel.
+    cancelled = gram.squares[gram.response] + solution.slopes[numeric] ** 2 @ squares[numeric]
+    residual_matters = (
+        reweigh is None and gram.moments.observations > np.sum(~solution.aliased) + gram.centred
+    )
+    if doubtful.any() or (residual_matters and cancelled > _TOLERATED_LOSS * solution.rss):
+        del triangle, solution
+        hard = doubtful | (columns < gram.width)
+        triangle = _second_pass(problem, gram, coding, columns, hard, floors, reweigh)
+        own, borrowed = np.maximum(_QR_FLOOR * lengths, noise), _QR_NOISE * lengths + noise
+        retriangulate(triangle, np.append(own, 0), np.append(borrowed, 0), problem.compute)
+        solution = LeastSquares.of(triangle, lengths, problem.compute)
+    return ExactFit(gram, columns, solution, noise)
+
+
+def _storage_noise(
+    coding: Coding, gram: Gram, columns: np.ndarray, products: np.ndarray
+) -> np.ndarray:
+    """A total saved as float32 differs from the sum of its parts, but only by this much."""
+    design = coding.design
+    single = [
+        any(isinstance(v, Column) and design.recipe.types[v.name].single for v, _ in product)
+        for product in design.products
+    ]
+    unit = np.append(np.where(single, np.finfo(np.float32).eps, 4 * np.finfo(float).eps), 0)
+    about_zero = gram.diagonal[columns] + gram.centred * gram.weight * gram.mean[columns] ** 2
+    return unit[products] * np.sqrt(about_zero)
+
+
+def _second_pass(
+    problem: Problem,
+    gram: Gram,
+    coding: Coding,
+    columns: np.ndarray,
+    hard: np.ndarray,
+    floors: np.ndarray,
+    reweigh: Callable[[Batch], Batch] | None,
+) -> np.ndarray:
+    """Return a square M with M'M the Gram matrix of [X y]: a triangle with its columns permuted."""
+    easy, refined = columns[~hard], np.append(columns[hard], gram.response)
+    count = len(easy)
+    matrix = gram.upper(np.r_[easy, refined])
+    cholesky(matrix, np.r_[floors[~hard], np.full(len(refined), np.inf)], problem.compute)
+    fits = np.zeros((len(refined), len(gram)))
+    for k, fit in enumerate(fits):
+        fit[easy] = back_substitute(matrix, count + k)[:count]
+    mean = gram.mean * gram.centred
+    residuals = ResidualColumns(
+        coding.design.layout, refined, mean[refined], fits, -(fits @ mean), gram.centred
+    )
+    start = partial(Folded, partial(_triangle, residuals, reweigh), merge_triangles)
+    tally = problem.passes.run(
+        coding.design, start, levels=coding.levels, progress=Progress("refining")
+    )
+    problem.report("solving")
+    corner = tally.value[gram.centred :, gram.centred :]
+    matrix[count : count + len(corner), count:] = corner
+    order = np.argsort(np.r_[np.flatnonzero(~hard), np.flatnonzero(hard), len(hard)])
+    for row in matrix:
+        row[:] = row[order]
+    return matrix
+
+
+def _triangle(
+    residuals: ResidualColumns, reweigh: Callable[[Batch], Batch] | None, batch: Batch
+) -> np.ndarray:
+    return residuals.triangle(reweigh(batch) if reweigh else batch)

@@ -1,0 +1,57 @@
+"""What a user should know about a fit that succeeded."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from tallfit_service.design.design import Design
+from tallfit_service.design.encoder import RowCounts
+from tallfit_service.design.expression import quote
+from tallfit_service.design.types import Kind
+from tallfit_service.model.notice import Notice
+
+_ID_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|uid|key|code|sku|zip|zipcode|postcode)$|^id[\W_])|[a-z]I[Dd]$"
+)
+_LISTED = 20
+
+
+def listed(items: Sequence[str], count: int | None = None) -> str:
+    more = (len(items) if count is None else count) - _LISTED
+    return ", ".join(items[:_LISTED]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def about_files(blank: Sequence[str]) -> Iterator[Notice]:
+    if blank:
+        yield Notice(
+            "empty_files", f"Skipped {counted(len(blank), 'file')} of 0 bytes: {listed(blank)}."
+        )
+
+
+def about_terms(design: Design) -> Iterator[Notice]:
+    for name, kind in zip(design.plain, design.plain_kinds, strict=True):
+        if kind is Kind.INTEGER and _ID_NAME.search(name):
+            advice = f"For a category, write C({quote(name)})."
+            yield Notice("id_as_number", f"{name} looks like an ID but is used as a number. {advice}")
+
+
+def about_rows(counts: RowCounts) -> Iterator[Notice]:
+    if counts.incomplete:
+        columns = listed([f"{name} ({count:,})" for name, count in counts.nulls.most_common()])
+        rows = counted(counts.incomplete, "row")
+        yield Notice("missing_values", f"Dropped {rows} with a null or NaN in: {columns}.")
+    if counts.weightless:
+        yield Notice("zero_weights", f"Dropped {counted(counts.weightless, 'row')} of weight zero.")
+
+
+def about_aliased(names: Sequence[str], count: int) -> Iterator[Notice]:
+    """`names` holds at least the first few."""
+    if count:
+        yield Notice(
+            "aliased",
+            f"No estimate for {counted(count, 'aliased column')}, constant or determined by "
+            f"earlier ones: {listed(names, count)}.",
+        )

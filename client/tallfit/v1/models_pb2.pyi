@@ -152,6 +152,8 @@ class Statistics(_message.Message):
     LOG_LIKELIHOOD_FIELD_NUMBER: _builtins.int
     AIC_FIELD_NUMBER: _builtins.int
     BIC_FIELD_NUMBER: _builtins.int
+    DEVIANCE_FIELD_NUMBER: _builtins.int
+    NULL_DEVIANCE_FIELD_NUMBER: _builtins.int
     rows: _builtins.int
     """Observations used."""
     rank: _builtins.int
@@ -178,6 +180,10 @@ class Statistics(_message.Message):
     """Akaike's information criterion."""
     bic: _builtins.float
     """The Bayesian information criterion."""
+    deviance: _builtins.float
+    """Twice the log-likelihood ratio to a saturated model; for least squares, `rss`."""
+    null_deviance: _builtins.float
+    """The deviance with no term but the intercept."""
     def __init__(
         self,
         *,
@@ -194,10 +200,12 @@ class Statistics(_message.Message):
         log_likelihood: _builtins.float | None = ...,
         aic: _builtins.float | None = ...,
         bic: _builtins.float | None = ...,
+        deviance: _builtins.float | None = ...,
+        null_deviance: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_adjusted_r_squared", b"_adjusted_r_squared", "_aic", b"_aic", "_bic", b"_bic", "_df_model", b"_df_model", "_df_residual", b"_df_residual", "_f_p_value", b"_f_p_value", "_f_statistic", b"_f_statistic", "_log_likelihood", b"_log_likelihood", "_r_squared", b"_r_squared", "_rank", b"_rank", "_rows", b"_rows", "_rss", b"_rss", "_sigma", b"_sigma", "adjusted_r_squared", b"adjusted_r_squared", "aic", b"aic", "bic", b"bic", "df_model", b"df_model", "df_residual", b"df_residual", "f_p_value", b"f_p_value", "f_statistic", b"f_statistic", "log_likelihood", b"log_likelihood", "r_squared", b"r_squared", "rank", b"rank", "rows", b"rows", "rss", b"rss", "sigma", b"sigma"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_adjusted_r_squared", b"_adjusted_r_squared", "_aic", b"_aic", "_bic", b"_bic", "_deviance", b"_deviance", "_df_model", b"_df_model", "_df_residual", b"_df_residual", "_f_p_value", b"_f_p_value", "_f_statistic", b"_f_statistic", "_log_likelihood", b"_log_likelihood", "_null_deviance", b"_null_deviance", "_r_squared", b"_r_squared", "_rank", b"_rank", "_rows", b"_rows", "_rss", b"_rss", "_sigma", b"_sigma", "adjusted_r_squared", b"adjusted_r_squared", "aic", b"aic", "bic", b"bic", "deviance", b"deviance", "df_model", b"df_model", "df_residual", b"df_residual", "f_p_value", b"f_p_value", "f_statistic", b"f_statistic", "log_likelihood", b"log_likelihood", "null_deviance", b"null_deviance", "r_squared", b"r_squared", "rank", b"rank", "rows", b"rows", "rss", b"rss", "sigma", b"sigma"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_adjusted_r_squared", b"_adjusted_r_squared", "_aic", b"_aic", "_bic", b"_bic", "_df_model", b"_df_model", "_df_residual", b"_df_residual", "_f_p_value", b"_f_p_value", "_f_statistic", b"_f_statistic", "_log_likelihood", b"_log_likelihood", "_r_squared", b"_r_squared", "_rank", b"_rank", "_rows", b"_rows", "_rss", b"_rss", "_sigma", b"_sigma", "adjusted_r_squared", b"adjusted_r_squared", "aic", b"aic", "bic", b"bic", "df_model", b"df_model", "df_residual", b"df_residual", "f_p_value", b"f_p_value", "f_statistic", b"f_statistic", "log_likelihood", b"log_likelihood", "r_squared", b"r_squared", "rank", b"rank", "rows", b"rows", "rss", b"rss", "sigma", b"sigma"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_adjusted_r_squared", b"_adjusted_r_squared", "_aic", b"_aic", "_bic", b"_bic", "_deviance", b"_deviance", "_df_model", b"_df_model", "_df_residual", b"_df_residual", "_f_p_value", b"_f_p_value", "_f_statistic", b"_f_statistic", "_log_likelihood", b"_log_likelihood", "_null_deviance", b"_null_deviance", "_r_squared", b"_r_squared", "_rank", b"_rank", "_rows", b"_rows", "_rss", b"_rss", "_sigma", b"_sigma", "adjusted_r_squared", b"adjusted_r_squared", "aic", b"aic", "bic", b"bic", "deviance", b"deviance", "df_model", b"df_model", "df_residual", b"df_residual", "f_p_value", b"f_p_value", "f_statistic", b"f_statistic", "log_likelihood", b"log_likelihood", "null_deviance", b"null_deviance", "r_squared", b"r_squared", "rank", b"rank", "rows", b"rows", "rss", b"rss", "sigma", b"sigma"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__adjusted_r_squared: _TypeAlias = _typing.Literal["adjusted_r_squared"]  # noqa: Y015
     _WhichOneofArgType__adjusted_r_squared: _TypeAlias = _typing.Literal["_adjusted_r_squared", b"_adjusted_r_squared"]  # noqa: Y015
@@ -205,6 +213,8 @@ class Statistics(_message.Message):
     _WhichOneofArgType__aic: _TypeAlias = _typing.Literal["_aic", b"_aic"]  # noqa: Y015
     _WhichOneofReturnType__bic: _TypeAlias = _typing.Literal["bic"]  # noqa: Y015
     _WhichOneofArgType__bic: _TypeAlias = _typing.Literal["_bic", b"_bic"]  # noqa: Y015
+    _WhichOneofReturnType__deviance: _TypeAlias = _typing.Literal["deviance"]  # noqa: Y015
+    _WhichOneofArgType__deviance: _TypeAlias = _typing.Literal["_deviance", b"_deviance"]  # noqa: Y015
     _WhichOneofReturnType__df_model: _TypeAlias = _typing.Literal["df_model"]  # noqa: Y015
     _WhichOneofArgType__df_model: _TypeAlias = _typing.Literal["_df_model", b"_df_model"]  # noqa: Y015
     _WhichOneofReturnType__df_residual: _TypeAlias = _typing.Literal["df_residual"]  # noqa: Y015
@@ -215,6 +225,8 @@ class Statistics(_message.Message):
     _WhichOneofArgType__f_statistic: _TypeAlias = _typing.Literal["_f_statistic", b"_f_statistic"]  # noqa: Y015
     _WhichOneofReturnType__log_likelihood: _TypeAlias = _typing.Literal["log_likelihood"]  # noqa: Y015
     _WhichOneofArgType__log_likelihood: _TypeAlias = _typing.Literal["_log_likelihood", b"_log_likelihood"]  # noqa: Y015
+    _WhichOneofReturnType__null_deviance: _TypeAlias = _typing.Literal["null_deviance"]  # noqa: Y015
+    _WhichOneofArgType__null_deviance: _TypeAlias = _typing.Literal["_null_deviance", b"_null_deviance"]  # noqa: Y015
     _WhichOneofReturnType__r_squared: _TypeAlias = _typing.Literal["r_squared"]  # noqa: Y015
     _WhichOneofArgType__r_squared: _TypeAlias = _typing.Literal["_r_squared", b"_r_squared"]  # noqa: Y015
     _WhichOneofReturnType__rank: _TypeAlias = _typing.Literal["rank"]  # noqa: Y015
@@ -232,6 +244,8 @@ class Statistics(_message.Message):
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__bic) -> _WhichOneofReturnType__bic | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__deviance) -> _WhichOneofReturnType__deviance | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__df_model) -> _WhichOneofReturnType__df_model | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__df_residual) -> _WhichOneofReturnType__df_residual | None: ...
@@ -241,6 +255,8 @@ class Statistics(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__f_statistic) -> _WhichOneofReturnType__f_statistic | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__log_likelihood) -> _WhichOneofReturnType__log_likelihood | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__null_deviance) -> _WhichOneofReturnType__null_deviance | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__r_squared) -> _WhichOneofReturnType__r_squared | None: ...
     @_typing.overload

@@ -113,8 +113,15 @@ def _select(rows: Any, inputs: Collection[str]) -> Any:
         return rows.select(wanted) if wanted and set(wanted) <= set(rows.column_names) else rows
     if isinstance(rows, Mapping):
         complete = wanted and set(wanted) <= set(rows)
-        return {name: rows[name] for name in (wanted if complete else rows)}
+        return {name: _column(rows[name]) for name in (wanted if complete else rows)}
     return rows[wanted] if wanted and set(wanted) <= set(getattr(rows, "columns", ())) else rows
+
+
+def _column(values: Any) -> Any:
+    try:
+        return pa.array(values) if isinstance(values, _SEQUENCES) else values
+    except OverflowError:  # hashes used as levels fill all 64 bits
+        return pa.array(values, pa.uint64())
 
 
 def _sliceable(table: pa.Table) -> pa.Table:

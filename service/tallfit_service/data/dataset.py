@@ -5,8 +5,9 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
-from tallfit_service.data.footers import Footer, Schema, Stamp
+from tallfit_service.data.footers import Footer, Schema, Stamp, is_all_null
 from tallfit_service.data.listing import list_files
 from tallfit_service.data.partitions import Partitions, Value
 from tallfit_service.data.pruning import possible_files
@@ -36,6 +37,14 @@ class _Shape:
 
     schema: Schema
     keys: tuple[str, ...]  # partition columns
+
+
+class _Sighting(NamedTuple):
+    """A column as some files have it."""
+
+    type: ColumnType
+    stored: str | None
+    files: _Members
 
 
 class Dataset:
@@ -112,7 +121,7 @@ class Dataset:
         return found
 
     def expect(self, fields: Mapping[str, str]) -> None:
-        """Refuse a column that no file has; `fields` maps each to the request field that names it."""
+        """Refuse a column that no file has; `fields` gives the request field that names each."""
         known = set(self.names)
         for name, field in fields.items():
             if name not in known:
@@ -127,7 +136,7 @@ class Dataset:
     ) -> tuple[dict[str, ColumnType], list[File]]:
         """Return the type of each of these columns, and how to read them from each file."""
         self.expect(fields)
-        types: dict[str, tuple[ColumnType, str]] = {}  # with a file that has that type
+        sightings: dict[str, list[_Sighting]] = {name: [] for name in fields}
         files = []
         for shape, members in self._files.items():
             example = members[0][0]
@@ -156,14 +165,14 @@ class Dataset:
                         "ABSENT_COLUMN",
                         "data",
                     )
-                types[name] = _unify(name, types.get(name, (column, example)), (column, example))
+                sightings[name].append(_Sighting(column, stored.get(name), members))
             for path, footer, values in members:
                 constants = fixed | {name: values[key] for name, key in from_path.items()}
                 files.append(
                     File(path, footer.stamp, footer.digest, footer.group_rows, stored, constants)
                 )
         files.sort(key=lambda file: file.path)
-        return {name: column for name, (column, _) in types.items()}, files
+        return {name: _unify(name, found) for name, found in sightings.items()}, files
 
 
 def _usable(entries: list[tuple[str, ColumnType]], path: str, field: str) -> tuple[str, ColumnType]:
@@ -176,13 +185,24 @@ def _usable(entries: list[tuple[str, ColumnType]], path: str, field: str) -> tup
     return name, column
 
 
-def _unify(
-    name: str, a: tuple[ColumnType, str], b: tuple[ColumnType, str]
-) -> tuple[ColumnType, str]:
-    if (column := a[0].unify(b[0])) is None:
-        raise InvalidArgument(
-            f"Column {name!r} is of type {a[0].kind} in {a[1]}, but {b[0].kind} in {b[1]}.",
-            "CONFLICTING_TYPES",
-            "data",
-        )
-    return column, a[1] if column.kind is a[0].kind else b[1]
+def _unify(name: str, sightings: list[_Sighting], recheck: bool = True) -> ColumnType:
+    column, example = ColumnType(Kind.NULL), ""
+    for sighting in sightings:
+        path = sighting.files[0][0]
+        if unified := column.unify(sighting.type):
+            column, example = unified, example if unified.kind is column.kind else path
+        elif recheck:  # writers guess the type of a column that is all null
+            filled = [
+                found
+                for found in sightings
+                if not (found.stored and all(is_all_null(f[0], found.stored) for f in found.files))
+            ]
+            return _unify(name, filled, recheck=False)
+        else:
+            raise InvalidArgument(
+                f"Column {name!r} is of type {column.kind} in {example}, "
+                f"but {sighting.type.kind} in {path}.",
+                "CONFLICTING_TYPES",
+                "data",
+            )
+    return column

@@ -60,6 +60,15 @@ def _expect(path: str, stamp: Stamp | None) -> None:
     raise Aborted(f"{path} {event} while the fit was reading it.", "FILE_CHANGED", "data")
 
 
+def is_all_null(path: str, column: str) -> bool:
+    """Say whether the footer shows that a column holds no value."""
+    with reading(path), open_file(path) as file:
+        metadata = pq.read_metadata(file)
+    leaf = [metadata.schema.column(i).path for i in range(metadata.num_columns)].index(column)
+    chunks = (metadata.row_group(i).column(leaf) for i in range(metadata.num_row_groups))
+    return all(c.statistics and c.statistics.null_count == c.num_values for c in chunks)
+
+
 def read_footers(paths: Sequence[str]) -> list[Footer | None]:
     """None stands for a file of no bytes. Files of one schema share one copy of it."""
     footers: list[Footer | None] = []

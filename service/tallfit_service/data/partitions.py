@@ -45,7 +45,7 @@ class Partitions:
 
 
 def _read(texts: set[str]) -> tuple[Kind, dict[str, Value]]:
-    """Numbers or dates if every value is one, and no two spellings such as 007 and 7 would merge."""
+    """Numbers or dates if every value is one, unless two spellings, 007 and 7, would merge."""
     if not texts:
         return Kind.NULL, {}
     for kind, pattern, convert in _READERS:

@@ -3,6 +3,7 @@
 import datetime
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -96,12 +97,12 @@ class Category:
         return np.where(keys == values, keys, NO_KEY) if values.dtype.kind == "f" else keys
 
     @property
-    def _precision(self) -> type[np.floating]:
+    def _precision(self) -> Any:
         """0.1 is one level whether a file or a request gives it as float32 or as float64."""
         return np.float32 if self.type.single and not self.type.whole else np.float64
 
     @property
-    def _key_type(self) -> type:
+    def _key_type(self) -> Any:
         if self.type.kind is Kind.NUMBER:
             return np.float64
         return np.uint64 if self.type.unsigned else np.int64

@@ -144,7 +144,7 @@ class TrainingEncoder(Encoder):
         weights = self._amount("weights", rows)
         if frequency is not None:
             weights = frequency if weights is None else weights * frequency
-        offset = recipe.offset and self._finite(recipe.offset, rows, "offset")
+        offset = self._finite(recipe.offset, rows, "offset") if recipe.offset else None
         counts.kept += rows.count
         codes = self.codes(rows)
         sizes = tuple(map(len, self.levels))

@@ -1,7 +1,7 @@
 """The labels of one category, numbered in order of arrival."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from tallfit_service.design import arrow, kernels
 from tallfit_service.design.rows import Text
 
-Labels = pa.Array | np.ndarray  # large_binary for text, int64 keys for everything else
+Labels: TypeAlias = pa.Array | np.ndarray  # large_binary for text, else int64 keys
 
 
 class Levels:
@@ -19,6 +19,7 @@ class Levels:
     def __init__(self, labels: Labels) -> None:
         """Give code i to labels[i]."""
         self.count = 0
+        self._data: np.ndarray
         self._is_text = isinstance(labels, pa.Array)
         self._allocate(labels, len(labels))
 

@@ -10,11 +10,8 @@ from tallfit_service.design.levels import Levels
 from tallfit_service.errors import InvalidArgument
 from tallfit_service.stats.batch import CONSTANT
 
+TOO_WIDE = "TOO_MANY_COLUMNS"  # a driver may catch this reason and take another route
 MAX_NAMES = 5_000_000  # coefficients of one model, those of empty cells included
-
-
-class TooWide(InvalidArgument):
-    """The driver may catch this to take another route."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +42,7 @@ class WidthLimit:
             term = design.term_labels[part.term]
             size = f"The term {term} has at least {sizes[part.factor]:,} levels"
             size += "." if width <= sizes[part.factor] else f", and {width:,} columns."
-        raise TooWide(f"{size} {excess} {self.advice}".strip(), "TOO_MANY_COLUMNS", "formula")
+        raise InvalidArgument(f"{size} {excess} {self.advice}".strip(), TOO_WIDE, "formula")
 
 
 def _widths(design: Design, part: Part, sizes: Sequence[int]) -> tuple[int, int]:

@@ -130,7 +130,8 @@ class Parser:
             self.fail(f"expected a column or a function{hint}", token)
         if not self.accept("("):
             return Column(token.text)
-        arguments, keywords = [], []
+        arguments: list[Expression] = []
+        keywords = []
         with self.nested():
             while not self.accept(")"):
                 if arguments and self.peek().kind == "name" and self.peek(1).text == "=":

@@ -72,7 +72,7 @@ class Rows:
         raise NotImplementedError
 
     def keep(self, mask: np.ndarray) -> np.ndarray:
-        """Narrow to the rows where `mask` is true; return their positions among the present rows."""
+        """Narrow to the rows where `mask` is true, and return their positions in it."""
         kept = np.flatnonzero(mask)
         self.selection = kept if self.selection is None else self.selection[kept]
         self.count = len(kept)

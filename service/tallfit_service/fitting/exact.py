@@ -51,7 +51,7 @@ def exact_limit(budget: int) -> WidthLimit:
 def solve_exactly(
     problem: Problem, gram: Gram, coding: Coding, reweigh: Callable[[Batch], Batch] | None = None
 ) -> ExactFit:
-    """`reweigh` gives a batch the response and weights that `gram` was made with, if not its own."""
+    """`reweigh` gives a batch the response and weights of `gram`, if they are not its own."""
     columns = coding.index[coding.index >= 0]
     products = coding.products[coding.index >= 0]
     squares, lengths = gram.squares[columns], np.sqrt(gram.diagonal[columns])
@@ -124,6 +124,7 @@ def _second_pass(
         coding.design, start, levels=coding.levels, progress=Progress("refining")
     )
     problem.report("solving")
+    assert tally.value is not None  # the first pass had rows
     corner = tally.value[gram.centred :, gram.centred :]
     matrix[count : count + len(corner), count:] = corner
     order = np.argsort(np.r_[np.flatnonzero(~hard), np.flatnonzero(hard), len(hard)])

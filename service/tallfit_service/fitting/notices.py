@@ -35,7 +35,9 @@ def about_terms(design: Design) -> Iterator[Notice]:
     for name, kind in zip(design.plain, design.plain_kinds, strict=True):
         if kind is Kind.INTEGER and _ID_NAME.search(name):
             advice = f"For a category, write C({quote(name)})."
-            yield Notice("id_as_number", f"{name} looks like an ID but is used as a number. {advice}")
+            yield Notice(
+                "id_as_number", f"{name} looks like an ID but is used as a number. {advice}"
+            )
 
 
 def about_rows(counts: RowCounts) -> Iterator[Notice]:

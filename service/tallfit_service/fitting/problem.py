@@ -4,6 +4,7 @@ import datetime
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 from tallfit_service.data.dataset import Dataset
 from tallfit_service.design.coding import Coding
@@ -66,7 +67,7 @@ def prepare(
 
     where = read(spec.where, "where") if spec.where else None
     dataset = Dataset(spec.data, where, partial(footers_of, cluster=cluster, monitor=monitor))
-    options = {
+    options: dict[str, Any] = {
         name: Column(text) if text in dataset.names else read(text, name)
         for name in ("weights", "frequency", "offset")
         if (text := getattr(spec, name))

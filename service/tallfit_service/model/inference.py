@@ -42,7 +42,7 @@ def check_level(level: float) -> None:
 
 
 class Inference:
-    """Vectors here run over the intercept, whether or not the model has one, and then its columns."""
+    """Vectors here run over the intercept, even if the model has none, and then its columns."""
 
     def __init__(self, stored: Artifact, linear: Linear) -> None:
         self._linear, self._header = linear, stored.header
@@ -109,8 +109,11 @@ class Inference:
 
     def anova(self) -> list[AnovaRow]:
         self._need_residuals()
-        tests = [(row, self._f_test(row[2], row[1])) for row in self._header["anova"]]
-        return [AnovaRow(*row, test.statistic, test.p_value) for row, test in tests]
+        rows = []
+        for term, df, squares in self._header["anova"]:
+            test = self._f_test(squares, df)
+            rows.append(AnovaRow(term, df, squares, test.statistic, test.p_value))
+        return rows
 
     def _f_test(self, squares: float, df: int) -> Test:
         with np.errstate(all="ignore"):

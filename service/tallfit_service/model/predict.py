@@ -64,7 +64,7 @@ class Predictor:
         encoder.fill_products(rows, dense)
         codes = encoder.codes(rows)
         values = linear(dense, codes)
-        offset = design.recipe.offset and encoder.evaluate(design.recipe.offset, rows)
+        offset = encoder.evaluate(design.recipe.offset, rows) if design.recipe.offset else None
         if offset is not None:
             values += offset
         if isfinite(sum(values.tolist()) if rows.count < 16 else values.sum()):
@@ -112,7 +112,7 @@ class Predictor:
         ]
         causes += [
             (~np.isfinite(dense[row]), f"{design.product_label(row)} is not finite")
-            for row in np.flatnonzero(~np.isfinite(dense).all(axis=1))
+            for row in np.flatnonzero(~np.isfinite(dense).all(axis=1)).tolist()
         ]
         if recipe.offset and offset is not None:
             causes.append((~np.isfinite(offset), f"{label(recipe.offset)} is not finite"))

@@ -1,6 +1,6 @@
-"""Triangular factors that keep their columns in order, so that of two collinear ones the later drops.
+"""Triangular factors that keep their columns in order: of two collinear ones, the later drops.
 
-They are worked on in place and in panels, on several threads, with a check for cancellation between.
+They are worked on in place and in panels, on several threads, and can be cancelled between panels.
 """
 
 from collections.abc import Callable, Iterable
@@ -36,7 +36,7 @@ def _chunks(start: int, stop: int, threads: int) -> list[slice]:
 
 
 def cholesky(matrix: np.ndarray, floors: np.ndarray, compute: Compute) -> None:
-    """Overwrite an upper Gram matrix with R. A squared pivot at or under its floor gives a zero row."""
+    """Overwrite an upper Gram matrix with R; a squared pivot within its floor gives a zero row."""
     size = len(matrix)
 
     def updated(rows: slice, columns: slice) -> np.ndarray:

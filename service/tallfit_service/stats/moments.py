@@ -80,8 +80,8 @@ class MomentsAccumulator:
             rows = min(max(_TILE_BYTES // (8 * self._size), 32), len(batch))
             kernels.add_moments(
                 batch.dense,
-                np.require(target, requirements="CW"),
-                ONES if weights is None else np.require(weights, requirements="CW"),
+                np.require(target, requirements=["C", "W"]),
+                ONES if weights is None else np.require(weights, requirements=["C", "W"]),
                 batch.codes,
                 self._layout.table,
                 self._starts,

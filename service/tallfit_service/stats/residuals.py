@@ -46,7 +46,7 @@ class ResidualColumns:
 
 
 def merge_triangles(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return np.linalg.qr(np.concatenate([a.T, b.T], axis=1).T, mode="r")
+    return np.asarray(np.linalg.qr(np.concatenate([a.T, b.T], axis=1).T, mode="r"))
 
 
 def _column(batch: Batch, layout: Layout, starts: np.ndarray, column: int) -> np.ndarray:

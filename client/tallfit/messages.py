@@ -19,6 +19,7 @@ from tallfit.errors import InvalidArgument, suggestion
 M = TypeVar("M", bound=Message)
 
 SIZE_FIELDS = {"memory_budget"}  # these also take text such as "2GB"
+SHARE_FIELDS = {"validation", "test"}  # these hold a filter, or a number as text
 
 _SIZE = re.compile(r"(\d+(?:\.\d+)?) *(?:([kmgt])(i?))?b?", re.IGNORECASE)
 _TIMESTAMP = "google.protobuf.Timestamp"
@@ -92,6 +93,7 @@ def _arguments(descriptor: Any, values: Mapping[str, Any]) -> dict[str, Any]:
 def _write(field: Any, value: Any, name: str) -> Any:
     if field.enum_type:
         names = enum_names(field.enum_type)
+        value = str(value).lower() if isinstance(value, bool) else value
         if not isinstance(value, str) or value not in names:
             hint = suggestion(str(value), names)
             raise _bad(name, f"one of {', '.join(names)}", value, hint)
@@ -104,6 +106,7 @@ def _write(field: Any, value: Any, name: str) -> Any:
         return _arguments(field.message_type, value)
     if field.cpp_type == FieldDescriptor.CPPTYPE_STRING:
         value = os.fspath(value) if isinstance(value, os.PathLike) else value
+        value = str(value) if name in SHARE_FIELDS and isinstance(value, numbers.Real) else value
         if not isinstance(value, str) or not _is_unicode(value):
             raise _bad(name, "text", value)
         return value

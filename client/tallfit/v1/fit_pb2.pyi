@@ -12,10 +12,10 @@ import builtins as _builtins
 import sys
 import typing as _typing
 
-if sys.version_info >= (3, 10):
-    from typing import TypeAlias as _TypeAlias
+if sys.version_info >= (3, 11):
+    from typing import TypeAlias as _TypeAlias, Never as _Never
 else:
-    from typing_extensions import TypeAlias as _TypeAlias
+    from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
@@ -27,14 +27,94 @@ class _MethodEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Method.ValueTy
     DESCRIPTOR: _descriptor.EnumDescriptor
     METHOD_UNSPECIFIED: _Method.ValueType  # 0
     METHOD_OLS: _Method.ValueType  # 1
-    """Least squares with no penalty."""
+    """No penalty: least squares, or maximum likelihood for the other families."""
+    METHOD_RIDGE: _Method.ValueType  # 2
+    """Penalizes sum b^2 / 2."""
+    METHOD_LASSO: _Method.ValueType  # 3
+    """Penalizes sum |b|."""
+    METHOD_ELASTIC_NET: _Method.ValueType  # 4
+    """Mixes the two by `l1_ratio`."""
+    METHOD_GROUP_LASSO: _Method.ValueType  # 5
+    """Selects whole terms."""
+    METHOD_SCAD: _Method.ValueType  # 6
+    """The smoothly clipped absolute deviation penalty."""
+    METHOD_MCP: _Method.ValueType  # 7
+    """The minimax concave penalty."""
+    METHOD_BRIDGE: _Method.ValueType  # 8
+    """Penalizes sum |b|^q."""
+    METHOD_LARS: _Method.ValueType  # 9
+    """Least angle regression."""
+    METHOD_STAGEWISE: _Method.ValueType  # 10
+    """Incremental forward stagewise."""
+    METHOD_OMP: _Method.ValueType  # 11
+    """Orthogonal matching pursuit."""
+    METHOD_BREGMAN: _Method.ValueType  # 12
+    """The linearized Bregman iteration."""
+    METHOD_BEST_SUBSET: _Method.ValueType  # 13
+    """The best columns of each count, by branch and bound."""
+    METHOD_FORWARD: _Method.ValueType  # 14
+    """Adds the best column at each step."""
+    METHOD_BACKWARD: _Method.ValueType  # 15
+    """Drops the least useful column at each step."""
+    METHOD_STEPWISE: _Method.ValueType  # 16
+    """Adds and drops whole terms, as R's step does."""
+    METHOD_PCR: _Method.ValueType  # 17
+    """Principal components regression."""
+    METHOD_PLS: _Method.ValueType  # 18
+    """Partial least squares."""
+    METHOD_KERNEL_RIDGE: _Method.ValueType  # 19
+    """Ridge regression on a kernel."""
+    METHOD_GAUSSIAN_PROCESS: _Method.ValueType  # 20
+    """A Gaussian process, with predictive intervals."""
+    METHOD_SVR: _Method.ValueType  # 21
+    """Support vector regression."""
 
 class Method(_Method, metaclass=_MethodEnumTypeWrapper):
     """A way to estimate coefficients."""
 
 METHOD_UNSPECIFIED: Method.ValueType  # 0
 METHOD_OLS: Method.ValueType  # 1
-"""Least squares with no penalty."""
+"""No penalty: least squares, or maximum likelihood for the other families."""
+METHOD_RIDGE: Method.ValueType  # 2
+"""Penalizes sum b^2 / 2."""
+METHOD_LASSO: Method.ValueType  # 3
+"""Penalizes sum |b|."""
+METHOD_ELASTIC_NET: Method.ValueType  # 4
+"""Mixes the two by `l1_ratio`."""
+METHOD_GROUP_LASSO: Method.ValueType  # 5
+"""Selects whole terms."""
+METHOD_SCAD: Method.ValueType  # 6
+"""The smoothly clipped absolute deviation penalty."""
+METHOD_MCP: Method.ValueType  # 7
+"""The minimax concave penalty."""
+METHOD_BRIDGE: Method.ValueType  # 8
+"""Penalizes sum |b|^q."""
+METHOD_LARS: Method.ValueType  # 9
+"""Least angle regression."""
+METHOD_STAGEWISE: Method.ValueType  # 10
+"""Incremental forward stagewise."""
+METHOD_OMP: Method.ValueType  # 11
+"""Orthogonal matching pursuit."""
+METHOD_BREGMAN: Method.ValueType  # 12
+"""The linearized Bregman iteration."""
+METHOD_BEST_SUBSET: Method.ValueType  # 13
+"""The best columns of each count, by branch and bound."""
+METHOD_FORWARD: Method.ValueType  # 14
+"""Adds the best column at each step."""
+METHOD_BACKWARD: Method.ValueType  # 15
+"""Drops the least useful column at each step."""
+METHOD_STEPWISE: Method.ValueType  # 16
+"""Adds and drops whole terms, as R's step does."""
+METHOD_PCR: Method.ValueType  # 17
+"""Principal components regression."""
+METHOD_PLS: Method.ValueType  # 18
+"""Partial least squares."""
+METHOD_KERNEL_RIDGE: Method.ValueType  # 19
+"""Ridge regression on a kernel."""
+METHOD_GAUSSIAN_PROCESS: Method.ValueType  # 20
+"""A Gaussian process, with predictive intervals."""
+METHOD_SVR: Method.ValueType  # 21
+"""Support vector regression."""
 Global___Method: _TypeAlias = Method  # noqa: Y015
 
 class _Missing:
@@ -48,6 +128,8 @@ class _MissingEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Missing.Value
     """Drop the row, and count it in the model's notices."""
     MISSING_ERROR: _Missing.ValueType  # 2
     """Fail the fit."""
+    MISSING_IMPUTE: _Missing.ValueType  # 3
+    """Fill a number with its mean and add an indicator; make a null label a level."""
 
 class Missing(_Missing, metaclass=_MissingEnumTypeWrapper):
     """A treatment of nulls and NaNs."""
@@ -57,6 +139,8 @@ MISSING_DROP: Missing.ValueType  # 1
 """Drop the row, and count it in the model's notices."""
 MISSING_ERROR: Missing.ValueType  # 2
 """Fail the fit."""
+MISSING_IMPUTE: Missing.ValueType  # 3
+"""Fill a number with its mean and add an indicator; make a null label a level."""
 Global___Missing: _TypeAlias = Missing  # noqa: Y015
 
 class _AbsentColumns:
@@ -81,6 +165,278 @@ ABSENT_COLUMNS_NULL: AbsentColumns.ValueType  # 2
 """Read the column as null in those files."""
 Global___AbsentColumns: _TypeAlias = AbsentColumns  # noqa: Y015
 
+class _Family:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _FamilyEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Family.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    FAMILY_UNSPECIFIED: _Family.ValueType  # 0
+    FAMILY_GAUSSIAN: _Family.ValueType  # 1
+    """Least squares."""
+    FAMILY_BINOMIAL: _Family.ValueType  # 2
+    """Logistic regression."""
+    FAMILY_POISSON: _Family.ValueType  # 3
+    """With the log link."""
+    FAMILY_GAMMA: _Family.ValueType  # 4
+    """With the log link."""
+
+class Family(_Family, metaclass=_FamilyEnumTypeWrapper):
+    """The distribution of a response, with its link."""
+
+FAMILY_UNSPECIFIED: Family.ValueType  # 0
+FAMILY_GAUSSIAN: Family.ValueType  # 1
+"""Least squares."""
+FAMILY_BINOMIAL: Family.ValueType  # 2
+"""Logistic regression."""
+FAMILY_POISSON: Family.ValueType  # 3
+"""With the log link."""
+FAMILY_GAMMA: Family.ValueType  # 4
+"""With the log link."""
+Global___Family: _TypeAlias = Family  # noqa: Y015
+
+class _Route:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _RouteEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Route.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    ROUTE_UNSPECIFIED: _Route.ValueType  # 0
+    ROUTE_GRAM: _Route.ValueType  # 1
+    """Hold the matrix of all cross-products."""
+    ROUTE_CHUNKED: _Route.ValueType  # 2
+    """Hold only a working set of columns, and pass over the rows for the rest."""
+
+class Route(_Route, metaclass=_RouteEnumTypeWrapper):
+    """A way to reach a penalized fit."""
+
+ROUTE_UNSPECIFIED: Route.ValueType  # 0
+ROUTE_GRAM: Route.ValueType  # 1
+"""Hold the matrix of all cross-products."""
+ROUTE_CHUNKED: Route.ValueType  # 2
+"""Hold only a working set of columns, and pass over the rows for the rest."""
+Global___Route: _TypeAlias = Route  # noqa: Y015
+
+class _Covariance:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _CovarianceEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Covariance.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    COVARIANCE_UNSPECIFIED: _Covariance.ValueType  # 0
+    COVARIANCE_CLASSICAL: _Covariance.ValueType  # 1
+    """For independent errors of equal variance."""
+    COVARIANCE_HC0: _Covariance.ValueType  # 2
+    """White's, for unequal variances."""
+    COVARIANCE_HC1: _Covariance.ValueType  # 3
+    """HC0 scaled for degrees of freedom."""
+    COVARIANCE_HC2: _Covariance.ValueType  # 4
+    """Each squared residual is divided by 1 - leverage."""
+    COVARIANCE_HC3: _Covariance.ValueType  # 5
+    """Each squared residual is divided by the square of 1 - leverage."""
+
+class Covariance(_Covariance, metaclass=_CovarianceEnumTypeWrapper):
+    """An estimator of the coefficients' covariance."""
+
+COVARIANCE_UNSPECIFIED: Covariance.ValueType  # 0
+COVARIANCE_CLASSICAL: Covariance.ValueType  # 1
+"""For independent errors of equal variance."""
+COVARIANCE_HC0: Covariance.ValueType  # 2
+"""White's, for unequal variances."""
+COVARIANCE_HC1: Covariance.ValueType  # 3
+"""HC0 scaled for degrees of freedom."""
+COVARIANCE_HC2: Covariance.ValueType  # 4
+"""Each squared residual is divided by 1 - leverage."""
+COVARIANCE_HC3: Covariance.ValueType  # 5
+"""Each squared residual is divided by the square of 1 - leverage."""
+Global___Covariance: _TypeAlias = Covariance  # noqa: Y015
+
+class _GroupNorm:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _GroupNormEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_GroupNorm.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    GROUP_NORM_UNSPECIFIED: _GroupNorm.ValueType  # 0
+    GROUP_NORM_L2: _GroupNorm.ValueType  # 1
+    """The root of the sum of squares."""
+    GROUP_NORM_LINF: _GroupNorm.ValueType  # 2
+    """The largest absolute value."""
+
+class GroupNorm(_GroupNorm, metaclass=_GroupNormEnumTypeWrapper):
+    """A norm of a group's coefficients."""
+
+GROUP_NORM_UNSPECIFIED: GroupNorm.ValueType  # 0
+GROUP_NORM_L2: GroupNorm.ValueType  # 1
+"""The root of the sum of squares."""
+GROUP_NORM_LINF: GroupNorm.ValueType  # 2
+"""The largest absolute value."""
+Global___GroupNorm: _TypeAlias = GroupNorm  # noqa: Y015
+
+class _Sign:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _SignEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Sign.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    SIGN_UNSPECIFIED: _Sign.ValueType  # 0
+    SIGN_POSITIVE: _Sign.ValueType  # 1
+    """Zero or above."""
+    SIGN_NEGATIVE: _Sign.ValueType  # 2
+    """Zero or below."""
+
+class Sign(_Sign, metaclass=_SignEnumTypeWrapper):
+    """A side of zero."""
+
+SIGN_UNSPECIFIED: Sign.ValueType  # 0
+SIGN_POSITIVE: Sign.ValueType  # 1
+"""Zero or above."""
+SIGN_NEGATIVE: Sign.ValueType  # 2
+"""Zero or below."""
+Global___Sign: _TypeAlias = Sign  # noqa: Y015
+
+class _Standardize:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _StandardizeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Standardize.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    STANDARDIZE_UNSPECIFIED: _Standardize.ValueType  # 0
+    STANDARDIZE_TRUE: _Standardize.ValueType  # 1
+    """All of them, as in glmnet."""
+    STANDARDIZE_FALSE: _Standardize.ValueType  # 2
+    """None."""
+    STANDARDIZE_NUMERIC: _Standardize.ValueType  # 3
+    """All but indicators."""
+
+class Standardize(_Standardize, metaclass=_StandardizeEnumTypeWrapper):
+    """The columns that are scaled by their population standard deviation."""
+
+STANDARDIZE_UNSPECIFIED: Standardize.ValueType  # 0
+STANDARDIZE_TRUE: Standardize.ValueType  # 1
+"""All of them, as in glmnet."""
+STANDARDIZE_FALSE: Standardize.ValueType  # 2
+"""None."""
+STANDARDIZE_NUMERIC: Standardize.ValueType  # 3
+"""All but indicators."""
+Global___Standardize: _TypeAlias = Standardize  # noqa: Y015
+
+class _Criterion:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _CriterionEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Criterion.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    CRITERION_UNSPECIFIED: _Criterion.ValueType  # 0
+    CRITERION_CV: _Criterion.ValueType  # 1
+    """The least held-out error."""
+    CRITERION_CV_1SE: _Criterion.ValueType  # 2
+    """The simplest step within a standard error of that."""
+    CRITERION_AIC: _Criterion.ValueType  # 3
+    """Akaike's criterion."""
+    CRITERION_BIC: _Criterion.ValueType  # 4
+    """The Bayesian criterion."""
+    CRITERION_CP: _Criterion.ValueType  # 5
+    """Mallows' Cp."""
+    CRITERION_GCV: _Criterion.ValueType  # 6
+    """Generalized cross-validation."""
+
+class Criterion(_Criterion, metaclass=_CriterionEnumTypeWrapper):
+    """A way to choose among the steps of a path."""
+
+CRITERION_UNSPECIFIED: Criterion.ValueType  # 0
+CRITERION_CV: Criterion.ValueType  # 1
+"""The least held-out error."""
+CRITERION_CV_1SE: Criterion.ValueType  # 2
+"""The simplest step within a standard error of that."""
+CRITERION_AIC: Criterion.ValueType  # 3
+"""Akaike's criterion."""
+CRITERION_BIC: Criterion.ValueType  # 4
+"""The Bayesian criterion."""
+CRITERION_CP: Criterion.ValueType  # 5
+"""Mallows' Cp."""
+CRITERION_GCV: Criterion.ValueType  # 6
+"""Generalized cross-validation."""
+Global___Criterion: _TypeAlias = Criterion  # noqa: Y015
+
+class _Variant:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _VariantEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Variant.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    VARIANT_UNSPECIFIED: _Variant.ValueType  # 0
+    VARIANT_LAR: _Variant.ValueType  # 1
+    """No column ever leaves."""
+    VARIANT_LASSO: _Variant.ValueType  # 2
+    """The lasso's path."""
+    VARIANT_STAGEWISE: _Variant.ValueType  # 3
+    """Forward stagewise with infinitely small steps."""
+
+class Variant(_Variant, metaclass=_VariantEnumTypeWrapper):
+    """A kind of least angle regression."""
+
+VARIANT_UNSPECIFIED: Variant.ValueType  # 0
+VARIANT_LAR: Variant.ValueType  # 1
+"""No column ever leaves."""
+VARIANT_LASSO: Variant.ValueType  # 2
+"""The lasso's path."""
+VARIANT_STAGEWISE: Variant.ValueType  # 3
+"""Forward stagewise with infinitely small steps."""
+Global___Variant: _TypeAlias = Variant  # noqa: Y015
+
+class _Kernel:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _KernelEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Kernel.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    KERNEL_UNSPECIFIED: _Kernel.ValueType  # 0
+    KERNEL_GAUSSIAN: _Kernel.ValueType  # 1
+    """exp(-|a - b|^2 / (2 sigma^2))."""
+    KERNEL_POLYNOMIAL: _Kernel.ValueType  # 2
+    """(coef0 + a.b)^degree."""
+    KERNEL_SIGMOID: _Kernel.ValueType  # 3
+    """tanh(gamma a.b + coef0)."""
+    KERNEL_LINEAR: _Kernel.ValueType  # 4
+    """a.b, for support vector regression."""
+
+class Kernel(_Kernel, metaclass=_KernelEnumTypeWrapper):
+    """A similarity of two rows a and b."""
+
+KERNEL_UNSPECIFIED: Kernel.ValueType  # 0
+KERNEL_GAUSSIAN: Kernel.ValueType  # 1
+"""exp(-|a - b|^2 / (2 sigma^2))."""
+KERNEL_POLYNOMIAL: Kernel.ValueType  # 2
+"""(coef0 + a.b)^degree."""
+KERNEL_SIGMOID: Kernel.ValueType  # 3
+"""tanh(gamma a.b + coef0)."""
+KERNEL_LINEAR: Kernel.ValueType  # 4
+"""a.b, for support vector regression."""
+Global___Kernel: _TypeAlias = Kernel  # noqa: Y015
+
+class _Norm:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _NormEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Norm.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    NORM_UNSPECIFIED: _Norm.ValueType  # 0
+    NORM_RKHS: _Norm.ValueType  # 1
+    """The function's norm in the kernel's space."""
+    NORM_COEFFICIENTS: _Norm.ValueType  # 2
+    """The sum of squares of the kernel's coefficients."""
+
+class Norm(_Norm, metaclass=_NormEnumTypeWrapper):
+    """What a kernel fit penalizes."""
+
+NORM_UNSPECIFIED: Norm.ValueType  # 0
+NORM_RKHS: Norm.ValueType  # 1
+"""The function's norm in the kernel's space."""
+NORM_COEFFICIENTS: Norm.ValueType  # 2
+"""The sum of squares of the kernel's coefficients."""
+Global___Norm: _TypeAlias = Norm  # noqa: Y015
+
 @_typing.final
 class FitSpec(_message.Message):
     """What to fit, and how. Each field is also a keyword of the Python client and a flag of the CLI.
@@ -88,6 +444,46 @@ class FitSpec(_message.Message):
     """
 
     DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class PenaltyFactorsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class SignsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: Global___Sign.ValueType
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___Sign.ValueType = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     DATA_FIELD_NUMBER: _builtins.int
     FORMULA_FIELD_NUMBER: _builtins.int
@@ -99,6 +495,49 @@ class FitSpec(_message.Message):
     ABSENT_COLUMNS_FIELD_NUMBER: _builtins.int
     METHOD_FIELD_NUMBER: _builtins.int
     MEMORY_BUDGET_FIELD_NUMBER: _builtins.int
+    EXPOSURE_FIELD_NUMBER: _builtins.int
+    BY_FIELD_NUMBER: _builtins.int
+    FAMILY_FIELD_NUMBER: _builtins.int
+    ROUTE_FIELD_NUMBER: _builtins.int
+    MAX_ITERATIONS_FIELD_NUMBER: _builtins.int
+    COVARIANCE_FIELD_NUMBER: _builtins.int
+    CLUSTER_FIELD_NUMBER: _builtins.int
+    VARIANCE_FIELD_NUMBER: _builtins.int
+    INFERENCE_FIELD_NUMBER: _builtins.int
+    PENALTY_FIELD_NUMBER: _builtins.int
+    PENALTIES_FIELD_NUMBER: _builtins.int
+    BOUND_FIELD_NUMBER: _builtins.int
+    L1_RATIO_FIELD_NUMBER: _builtins.int
+    GAMMA_FIELD_NUMBER: _builtins.int
+    Q_FIELD_NUMBER: _builtins.int
+    GROUP_NORM_FIELD_NUMBER: _builtins.int
+    PENALTY_FACTORS_FIELD_NUMBER: _builtins.int
+    SIGNS_FIELD_NUMBER: _builtins.int
+    STANDARDIZE_FIELD_NUMBER: _builtins.int
+    RELAX_FIELD_NUMBER: _builtins.int
+    FOLDS_FIELD_NUMBER: _builtins.int
+    FOLD_COLUMN_FIELD_NUMBER: _builtins.int
+    FOLD_BY_FIELD_NUMBER: _builtins.int
+    VALIDATION_FIELD_NUMBER: _builtins.int
+    TEST_FIELD_NUMBER: _builtins.int
+    SEED_FIELD_NUMBER: _builtins.int
+    CRITERION_FIELD_NUMBER: _builtins.int
+    SIZE_FIELD_NUMBER: _builtins.int
+    COMPONENTS_FIELD_NUMBER: _builtins.int
+    VARIANT_FIELD_NUMBER: _builtins.int
+    F_ENTER_FIELD_NUMBER: _builtins.int
+    SUBSETS_FIELD_NUMBER: _builtins.int
+    TIME_LIMIT_FIELD_NUMBER: _builtins.int
+    STEP_SIZE_FIELD_NUMBER: _builtins.int
+    SCREEN_CORRELATION_FIELD_NUMBER: _builtins.int
+    SCREEN_TOP_FIELD_NUMBER: _builtins.int
+    KERNEL_FIELD_NUMBER: _builtins.int
+    SIGMA_FIELD_NUMBER: _builtins.int
+    DEGREE_FIELD_NUMBER: _builtins.int
+    COEF0_FIELD_NUMBER: _builtins.int
+    NORM_FIELD_NUMBER: _builtins.int
+    CENTRES_FIELD_NUMBER: _builtins.int
+    EPSILON_FIELD_NUMBER: _builtins.int
     formula: _builtins.str
     """The model, such as "cost ~ log(bid) + C(hour) + device"."""
     where: _builtins.str
@@ -117,9 +556,105 @@ class FitSpec(_message.Message):
     """How to estimate the coefficients. Default: ols."""
     memory_budget: _builtins.int
     """Bytes that the fit's statistics may take. Default: the server's setting."""
+    exposure: _builtins.str
+    """Column of exposures, such as impressions or time: its log is the offset."""
+    by: _builtins.str
+    """Fit one model for each value of this column."""
+    family: Global___Family.ValueType
+    """The distribution of the response. Default: gaussian."""
+    route: Global___Route.ValueType
+    """Whether a penalized fit holds X'X or goes back to the rows. Default: as the budget allows."""
+    max_iterations: _builtins.int
+    """The most iterations that a fit may take before it fails."""
+    covariance: Global___Covariance.ValueType
+    """How to estimate standard errors. Default: classical, or hc1 with clusters."""
+    variance: _builtins.str
+    """Terms that the log of the noise's variance depends on, such as "log(size) + shop"."""
+    inference: _builtins.float
+    """Share of rows kept out of selection, to give the selected columns valid p-values."""
+    penalty: _builtins.float
+    """The penalty's weight, against half the mean deviance. Default: tuned."""
+    bound: _builtins.float
+    """In place of a penalty, the most that sum |b| (lasso) or sum b^2 (ridge) may be."""
+    gamma: _builtins.float
+    """Concavity of SCAD (default 3.7) or MCP (3); or the slope of the sigmoid kernel."""
+    q: _builtins.float
+    """The power in the bridge penalty, sum |b|^q."""
+    group_norm: Global___GroupNorm.ValueType
+    """The norm within each group of a group lasso. Default: l2."""
+    standardize: Global___Standardize.ValueType
+    """Which columns to scale to unit variance. Default: numeric for ridge, lasso and elastic net."""
+    relax: _builtins.bool
+    """Refit the selected columns without the penalty."""
+    folds: _builtins.int
+    """Folds of cross-validation. Default: 10."""
+    fold_column: _builtins.str
+    """Column whose values are the folds."""
+    fold_by: _builtins.str
+    """Column to hash into folds, so that the rows of one key stay together."""
+    validation: _builtins.str
+    """Tune on these rows in place of folds: a share such as 0.2, or a filter."""
+    test: _builtins.str
+    """Keep these rows out, and report the error on them: a share such as 0.2, or a filter."""
+    seed: _builtins.int
+    """Changes which rows fall in each fold or sample. Default: 0."""
+    criterion: Global___Criterion.ValueType
+    """How to choose a step of the path. Default: cv, or aic for stepwise."""
+    size: _builtins.int
+    """How many columns to select. Default: tuned."""
+    components: _builtins.int
+    """How many components to keep. Default: tuned."""
+    variant: Global___Variant.ValueType
+    """The kind of least angle regression. Default: lasso."""
+    f_enter: _builtins.float
+    """Select by F: the least that a column needs to enter or to stay."""
+    subsets: _builtins.int
+    """How many of the best subsets of each size to keep. Default: 1."""
+    time_limit: _builtins.float
+    """Seconds that the search for best subsets may take."""
+    step_size: _builtins.float
+    """The increment of stagewise or of the Bregman iteration."""
+    screen_correlation: _builtins.float
+    """First drop each column whose correlation with an earlier one is above this."""
+    screen_top: _builtins.int
+    """First keep only this many columns, those most correlated with the response."""
+    kernel: Global___Kernel.ValueType
+    """The kernel. Default: gaussian."""
+    sigma: _builtins.float
+    """Width of the gaussian kernel. Default: tuned."""
+    degree: _builtins.int
+    """Degree of the polynomial kernel."""
+    coef0: _builtins.float
+    """The constant in the polynomial or sigmoid kernel."""
+    norm: Global___Norm.ValueType
+    """What kernel ridge penalizes. Default: rkhs, or coefficients for the sigmoid kernel."""
+    centres: _builtins.int
+    """Rows to centre the kernel on; with no more rows than this, the fit is exact."""
+    epsilon: _builtins.float
+    """Errors smaller than this cost nothing in support vector regression."""
     @_builtins.property
     def data(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Parquet files, folders or globs, as the server sees them."""
+
+    @_builtins.property
+    def cluster(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """One column or two, within whose values errors may be correlated."""
+
+    @_builtins.property
+    def penalties(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """The penalties to choose from. Default: a grid made from the data."""
+
+    @_builtins.property
+    def l1_ratio(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """The lasso's share of an elastic net; of several, the best is chosen. Default: 0.5."""
+
+    @_builtins.property
+    def penalty_factors(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """Multiplies the penalty of each term named; 0 leaves it unpenalized."""
+
+    @_builtins.property
+    def signs(self) -> _containers.ScalarMap[_builtins.str, Global___Sign.ValueType]:
+        """Keeps the coefficients of each term named on one side of zero."""
 
     def __init__(
         self,
@@ -134,23 +669,142 @@ class FitSpec(_message.Message):
         absent_columns: Global___AbsentColumns.ValueType | None = ...,
         method: Global___Method.ValueType | None = ...,
         memory_budget: _builtins.int | None = ...,
+        exposure: _builtins.str | None = ...,
+        by: _builtins.str | None = ...,
+        family: Global___Family.ValueType | None = ...,
+        route: Global___Route.ValueType | None = ...,
+        max_iterations: _builtins.int | None = ...,
+        covariance: Global___Covariance.ValueType | None = ...,
+        cluster: _abc.Iterable[_builtins.str] | None = ...,
+        variance: _builtins.str | None = ...,
+        inference: _builtins.float | None = ...,
+        penalty: _builtins.float | None = ...,
+        penalties: _abc.Iterable[_builtins.float] | None = ...,
+        bound: _builtins.float | None = ...,
+        l1_ratio: _abc.Iterable[_builtins.float] | None = ...,
+        gamma: _builtins.float | None = ...,
+        q: _builtins.float | None = ...,
+        group_norm: Global___GroupNorm.ValueType | None = ...,
+        penalty_factors: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        signs: _abc.Mapping[_builtins.str, Global___Sign.ValueType] | None = ...,
+        standardize: Global___Standardize.ValueType | None = ...,
+        relax: _builtins.bool | None = ...,
+        folds: _builtins.int | None = ...,
+        fold_column: _builtins.str | None = ...,
+        fold_by: _builtins.str | None = ...,
+        validation: _builtins.str | None = ...,
+        test: _builtins.str | None = ...,
+        seed: _builtins.int | None = ...,
+        criterion: Global___Criterion.ValueType | None = ...,
+        size: _builtins.int | None = ...,
+        components: _builtins.int | None = ...,
+        variant: Global___Variant.ValueType | None = ...,
+        f_enter: _builtins.float | None = ...,
+        subsets: _builtins.int | None = ...,
+        time_limit: _builtins.float | None = ...,
+        step_size: _builtins.float | None = ...,
+        screen_correlation: _builtins.float | None = ...,
+        screen_top: _builtins.int | None = ...,
+        kernel: Global___Kernel.ValueType | None = ...,
+        sigma: _builtins.float | None = ...,
+        degree: _builtins.int | None = ...,
+        coef0: _builtins.float | None = ...,
+        norm: Global___Norm.ValueType | None = ...,
+        centres: _builtins.int | None = ...,
+        epsilon: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_absent_columns", b"_absent_columns", "_frequency", b"_frequency", "_memory_budget", b"_memory_budget", "_method", b"_method", "_missing", b"_missing", "_offset", b"_offset", "_weights", b"_weights", "_where", b"_where", "absent_columns", b"absent_columns", "frequency", b"frequency", "memory_budget", b"memory_budget", "method", b"method", "missing", b"missing", "offset", b"offset", "weights", b"weights", "where", b"where"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_absent_columns", b"_absent_columns", "_bound", b"_bound", "_by", b"_by", "_centres", b"_centres", "_coef0", b"_coef0", "_components", b"_components", "_covariance", b"_covariance", "_criterion", b"_criterion", "_degree", b"_degree", "_epsilon", b"_epsilon", "_exposure", b"_exposure", "_f_enter", b"_f_enter", "_family", b"_family", "_fold_by", b"_fold_by", "_fold_column", b"_fold_column", "_folds", b"_folds", "_frequency", b"_frequency", "_gamma", b"_gamma", "_group_norm", b"_group_norm", "_inference", b"_inference", "_kernel", b"_kernel", "_max_iterations", b"_max_iterations", "_memory_budget", b"_memory_budget", "_method", b"_method", "_missing", b"_missing", "_norm", b"_norm", "_offset", b"_offset", "_penalty", b"_penalty", "_q", b"_q", "_relax", b"_relax", "_route", b"_route", "_screen_correlation", b"_screen_correlation", "_screen_top", b"_screen_top", "_seed", b"_seed", "_sigma", b"_sigma", "_size", b"_size", "_standardize", b"_standardize", "_step_size", b"_step_size", "_subsets", b"_subsets", "_test", b"_test", "_time_limit", b"_time_limit", "_validation", b"_validation", "_variance", b"_variance", "_variant", b"_variant", "_weights", b"_weights", "_where", b"_where", "absent_columns", b"absent_columns", "bound", b"bound", "by", b"by", "centres", b"centres", "coef0", b"coef0", "components", b"components", "covariance", b"covariance", "criterion", b"criterion", "degree", b"degree", "epsilon", b"epsilon", "exposure", b"exposure", "f_enter", b"f_enter", "family", b"family", "fold_by", b"fold_by", "fold_column", b"fold_column", "folds", b"folds", "frequency", b"frequency", "gamma", b"gamma", "group_norm", b"group_norm", "inference", b"inference", "kernel", b"kernel", "max_iterations", b"max_iterations", "memory_budget", b"memory_budget", "method", b"method", "missing", b"missing", "norm", b"norm", "offset", b"offset", "penalty", b"penalty", "q", b"q", "relax", b"relax", "route", b"route", "screen_correlation", b"screen_correlation", "screen_top", b"screen_top", "seed", b"seed", "sigma", b"sigma", "size", b"size", "standardize", b"standardize", "step_size", b"step_size", "subsets", b"subsets", "test", b"test", "time_limit", b"time_limit", "validation", b"validation", "variance", b"variance", "variant", b"variant", "weights", b"weights", "where", b"where"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_absent_columns", b"_absent_columns", "_frequency", b"_frequency", "_memory_budget", b"_memory_budget", "_method", b"_method", "_missing", b"_missing", "_offset", b"_offset", "_weights", b"_weights", "_where", b"_where", "absent_columns", b"absent_columns", "data", b"data", "formula", b"formula", "frequency", b"frequency", "memory_budget", b"memory_budget", "method", b"method", "missing", b"missing", "offset", b"offset", "weights", b"weights", "where", b"where"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_absent_columns", b"_absent_columns", "_bound", b"_bound", "_by", b"_by", "_centres", b"_centres", "_coef0", b"_coef0", "_components", b"_components", "_covariance", b"_covariance", "_criterion", b"_criterion", "_degree", b"_degree", "_epsilon", b"_epsilon", "_exposure", b"_exposure", "_f_enter", b"_f_enter", "_family", b"_family", "_fold_by", b"_fold_by", "_fold_column", b"_fold_column", "_folds", b"_folds", "_frequency", b"_frequency", "_gamma", b"_gamma", "_group_norm", b"_group_norm", "_inference", b"_inference", "_kernel", b"_kernel", "_max_iterations", b"_max_iterations", "_memory_budget", b"_memory_budget", "_method", b"_method", "_missing", b"_missing", "_norm", b"_norm", "_offset", b"_offset", "_penalty", b"_penalty", "_q", b"_q", "_relax", b"_relax", "_route", b"_route", "_screen_correlation", b"_screen_correlation", "_screen_top", b"_screen_top", "_seed", b"_seed", "_sigma", b"_sigma", "_size", b"_size", "_standardize", b"_standardize", "_step_size", b"_step_size", "_subsets", b"_subsets", "_test", b"_test", "_time_limit", b"_time_limit", "_validation", b"_validation", "_variance", b"_variance", "_variant", b"_variant", "_weights", b"_weights", "_where", b"_where", "absent_columns", b"absent_columns", "bound", b"bound", "by", b"by", "centres", b"centres", "cluster", b"cluster", "coef0", b"coef0", "components", b"components", "covariance", b"covariance", "criterion", b"criterion", "data", b"data", "degree", b"degree", "epsilon", b"epsilon", "exposure", b"exposure", "f_enter", b"f_enter", "family", b"family", "fold_by", b"fold_by", "fold_column", b"fold_column", "folds", b"folds", "formula", b"formula", "frequency", b"frequency", "gamma", b"gamma", "group_norm", b"group_norm", "inference", b"inference", "kernel", b"kernel", "l1_ratio", b"l1_ratio", "max_iterations", b"max_iterations", "memory_budget", b"memory_budget", "method", b"method", "missing", b"missing", "norm", b"norm", "offset", b"offset", "penalties", b"penalties", "penalty", b"penalty", "penalty_factors", b"penalty_factors", "q", b"q", "relax", b"relax", "route", b"route", "screen_correlation", b"screen_correlation", "screen_top", b"screen_top", "seed", b"seed", "sigma", b"sigma", "signs", b"signs", "size", b"size", "standardize", b"standardize", "step_size", b"step_size", "subsets", b"subsets", "test", b"test", "time_limit", b"time_limit", "validation", b"validation", "variance", b"variance", "variant", b"variant", "weights", b"weights", "where", b"where"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__absent_columns: _TypeAlias = _typing.Literal["absent_columns"]  # noqa: Y015
     _WhichOneofArgType__absent_columns: _TypeAlias = _typing.Literal["_absent_columns", b"_absent_columns"]  # noqa: Y015
+    _WhichOneofReturnType__bound: _TypeAlias = _typing.Literal["bound"]  # noqa: Y015
+    _WhichOneofArgType__bound: _TypeAlias = _typing.Literal["_bound", b"_bound"]  # noqa: Y015
+    _WhichOneofReturnType__by: _TypeAlias = _typing.Literal["by"]  # noqa: Y015
+    _WhichOneofArgType__by: _TypeAlias = _typing.Literal["_by", b"_by"]  # noqa: Y015
+    _WhichOneofReturnType__centres: _TypeAlias = _typing.Literal["centres"]  # noqa: Y015
+    _WhichOneofArgType__centres: _TypeAlias = _typing.Literal["_centres", b"_centres"]  # noqa: Y015
+    _WhichOneofReturnType__coef0: _TypeAlias = _typing.Literal["coef0"]  # noqa: Y015
+    _WhichOneofArgType__coef0: _TypeAlias = _typing.Literal["_coef0", b"_coef0"]  # noqa: Y015
+    _WhichOneofReturnType__components: _TypeAlias = _typing.Literal["components"]  # noqa: Y015
+    _WhichOneofArgType__components: _TypeAlias = _typing.Literal["_components", b"_components"]  # noqa: Y015
+    _WhichOneofReturnType__covariance: _TypeAlias = _typing.Literal["covariance"]  # noqa: Y015
+    _WhichOneofArgType__covariance: _TypeAlias = _typing.Literal["_covariance", b"_covariance"]  # noqa: Y015
+    _WhichOneofReturnType__criterion: _TypeAlias = _typing.Literal["criterion"]  # noqa: Y015
+    _WhichOneofArgType__criterion: _TypeAlias = _typing.Literal["_criterion", b"_criterion"]  # noqa: Y015
+    _WhichOneofReturnType__degree: _TypeAlias = _typing.Literal["degree"]  # noqa: Y015
+    _WhichOneofArgType__degree: _TypeAlias = _typing.Literal["_degree", b"_degree"]  # noqa: Y015
+    _WhichOneofReturnType__epsilon: _TypeAlias = _typing.Literal["epsilon"]  # noqa: Y015
+    _WhichOneofArgType__epsilon: _TypeAlias = _typing.Literal["_epsilon", b"_epsilon"]  # noqa: Y015
+    _WhichOneofReturnType__exposure: _TypeAlias = _typing.Literal["exposure"]  # noqa: Y015
+    _WhichOneofArgType__exposure: _TypeAlias = _typing.Literal["_exposure", b"_exposure"]  # noqa: Y015
+    _WhichOneofReturnType__f_enter: _TypeAlias = _typing.Literal["f_enter"]  # noqa: Y015
+    _WhichOneofArgType__f_enter: _TypeAlias = _typing.Literal["_f_enter", b"_f_enter"]  # noqa: Y015
+    _WhichOneofReturnType__family: _TypeAlias = _typing.Literal["family"]  # noqa: Y015
+    _WhichOneofArgType__family: _TypeAlias = _typing.Literal["_family", b"_family"]  # noqa: Y015
+    _WhichOneofReturnType__fold_by: _TypeAlias = _typing.Literal["fold_by"]  # noqa: Y015
+    _WhichOneofArgType__fold_by: _TypeAlias = _typing.Literal["_fold_by", b"_fold_by"]  # noqa: Y015
+    _WhichOneofReturnType__fold_column: _TypeAlias = _typing.Literal["fold_column"]  # noqa: Y015
+    _WhichOneofArgType__fold_column: _TypeAlias = _typing.Literal["_fold_column", b"_fold_column"]  # noqa: Y015
+    _WhichOneofReturnType__folds: _TypeAlias = _typing.Literal["folds"]  # noqa: Y015
+    _WhichOneofArgType__folds: _TypeAlias = _typing.Literal["_folds", b"_folds"]  # noqa: Y015
     _WhichOneofReturnType__frequency: _TypeAlias = _typing.Literal["frequency"]  # noqa: Y015
     _WhichOneofArgType__frequency: _TypeAlias = _typing.Literal["_frequency", b"_frequency"]  # noqa: Y015
+    _WhichOneofReturnType__gamma: _TypeAlias = _typing.Literal["gamma"]  # noqa: Y015
+    _WhichOneofArgType__gamma: _TypeAlias = _typing.Literal["_gamma", b"_gamma"]  # noqa: Y015
+    _WhichOneofReturnType__group_norm: _TypeAlias = _typing.Literal["group_norm"]  # noqa: Y015
+    _WhichOneofArgType__group_norm: _TypeAlias = _typing.Literal["_group_norm", b"_group_norm"]  # noqa: Y015
+    _WhichOneofReturnType__inference: _TypeAlias = _typing.Literal["inference"]  # noqa: Y015
+    _WhichOneofArgType__inference: _TypeAlias = _typing.Literal["_inference", b"_inference"]  # noqa: Y015
+    _WhichOneofReturnType__kernel: _TypeAlias = _typing.Literal["kernel"]  # noqa: Y015
+    _WhichOneofArgType__kernel: _TypeAlias = _typing.Literal["_kernel", b"_kernel"]  # noqa: Y015
+    _WhichOneofReturnType__max_iterations: _TypeAlias = _typing.Literal["max_iterations"]  # noqa: Y015
+    _WhichOneofArgType__max_iterations: _TypeAlias = _typing.Literal["_max_iterations", b"_max_iterations"]  # noqa: Y015
     _WhichOneofReturnType__memory_budget: _TypeAlias = _typing.Literal["memory_budget"]  # noqa: Y015
     _WhichOneofArgType__memory_budget: _TypeAlias = _typing.Literal["_memory_budget", b"_memory_budget"]  # noqa: Y015
     _WhichOneofReturnType__method: _TypeAlias = _typing.Literal["method"]  # noqa: Y015
     _WhichOneofArgType__method: _TypeAlias = _typing.Literal["_method", b"_method"]  # noqa: Y015
     _WhichOneofReturnType__missing: _TypeAlias = _typing.Literal["missing"]  # noqa: Y015
     _WhichOneofArgType__missing: _TypeAlias = _typing.Literal["_missing", b"_missing"]  # noqa: Y015
+    _WhichOneofReturnType__norm: _TypeAlias = _typing.Literal["norm"]  # noqa: Y015
+    _WhichOneofArgType__norm: _TypeAlias = _typing.Literal["_norm", b"_norm"]  # noqa: Y015
     _WhichOneofReturnType__offset: _TypeAlias = _typing.Literal["offset"]  # noqa: Y015
     _WhichOneofArgType__offset: _TypeAlias = _typing.Literal["_offset", b"_offset"]  # noqa: Y015
+    _WhichOneofReturnType__penalty: _TypeAlias = _typing.Literal["penalty"]  # noqa: Y015
+    _WhichOneofArgType__penalty: _TypeAlias = _typing.Literal["_penalty", b"_penalty"]  # noqa: Y015
+    _WhichOneofReturnType__q: _TypeAlias = _typing.Literal["q"]  # noqa: Y015
+    _WhichOneofArgType__q: _TypeAlias = _typing.Literal["_q", b"_q"]  # noqa: Y015
+    _WhichOneofReturnType__relax: _TypeAlias = _typing.Literal["relax"]  # noqa: Y015
+    _WhichOneofArgType__relax: _TypeAlias = _typing.Literal["_relax", b"_relax"]  # noqa: Y015
+    _WhichOneofReturnType__route: _TypeAlias = _typing.Literal["route"]  # noqa: Y015
+    _WhichOneofArgType__route: _TypeAlias = _typing.Literal["_route", b"_route"]  # noqa: Y015
+    _WhichOneofReturnType__screen_correlation: _TypeAlias = _typing.Literal["screen_correlation"]  # noqa: Y015
+    _WhichOneofArgType__screen_correlation: _TypeAlias = _typing.Literal["_screen_correlation", b"_screen_correlation"]  # noqa: Y015
+    _WhichOneofReturnType__screen_top: _TypeAlias = _typing.Literal["screen_top"]  # noqa: Y015
+    _WhichOneofArgType__screen_top: _TypeAlias = _typing.Literal["_screen_top", b"_screen_top"]  # noqa: Y015
+    _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
+    _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015
+    _WhichOneofReturnType__sigma: _TypeAlias = _typing.Literal["sigma"]  # noqa: Y015
+    _WhichOneofArgType__sigma: _TypeAlias = _typing.Literal["_sigma", b"_sigma"]  # noqa: Y015
+    _WhichOneofReturnType__size: _TypeAlias = _typing.Literal["size"]  # noqa: Y015
+    _WhichOneofArgType__size: _TypeAlias = _typing.Literal["_size", b"_size"]  # noqa: Y015
+    _WhichOneofReturnType__standardize: _TypeAlias = _typing.Literal["standardize"]  # noqa: Y015
+    _WhichOneofArgType__standardize: _TypeAlias = _typing.Literal["_standardize", b"_standardize"]  # noqa: Y015
+    _WhichOneofReturnType__step_size: _TypeAlias = _typing.Literal["step_size"]  # noqa: Y015
+    _WhichOneofArgType__step_size: _TypeAlias = _typing.Literal["_step_size", b"_step_size"]  # noqa: Y015
+    _WhichOneofReturnType__subsets: _TypeAlias = _typing.Literal["subsets"]  # noqa: Y015
+    _WhichOneofArgType__subsets: _TypeAlias = _typing.Literal["_subsets", b"_subsets"]  # noqa: Y015
+    _WhichOneofReturnType__test: _TypeAlias = _typing.Literal["test"]  # noqa: Y015
+    _WhichOneofArgType__test: _TypeAlias = _typing.Literal["_test", b"_test"]  # noqa: Y015
+    _WhichOneofReturnType__time_limit: _TypeAlias = _typing.Literal["time_limit"]  # noqa: Y015
+    _WhichOneofArgType__time_limit: _TypeAlias = _typing.Literal["_time_limit", b"_time_limit"]  # noqa: Y015
+    _WhichOneofReturnType__validation: _TypeAlias = _typing.Literal["validation"]  # noqa: Y015
+    _WhichOneofArgType__validation: _TypeAlias = _typing.Literal["_validation", b"_validation"]  # noqa: Y015
+    _WhichOneofReturnType__variance: _TypeAlias = _typing.Literal["variance"]  # noqa: Y015
+    _WhichOneofArgType__variance: _TypeAlias = _typing.Literal["_variance", b"_variance"]  # noqa: Y015
+    _WhichOneofReturnType__variant: _TypeAlias = _typing.Literal["variant"]  # noqa: Y015
+    _WhichOneofArgType__variant: _TypeAlias = _typing.Literal["_variant", b"_variant"]  # noqa: Y015
     _WhichOneofReturnType__weights: _TypeAlias = _typing.Literal["weights"]  # noqa: Y015
     _WhichOneofArgType__weights: _TypeAlias = _typing.Literal["_weights", b"_weights"]  # noqa: Y015
     _WhichOneofReturnType__where: _TypeAlias = _typing.Literal["where"]  # noqa: Y015
@@ -158,7 +812,47 @@ class FitSpec(_message.Message):
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__absent_columns) -> _WhichOneofReturnType__absent_columns | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__bound) -> _WhichOneofReturnType__bound | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__by) -> _WhichOneofReturnType__by | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__centres) -> _WhichOneofReturnType__centres | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__coef0) -> _WhichOneofReturnType__coef0 | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__components) -> _WhichOneofReturnType__components | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__covariance) -> _WhichOneofReturnType__covariance | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__criterion) -> _WhichOneofReturnType__criterion | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__degree) -> _WhichOneofReturnType__degree | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__epsilon) -> _WhichOneofReturnType__epsilon | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__exposure) -> _WhichOneofReturnType__exposure | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__f_enter) -> _WhichOneofReturnType__f_enter | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__family) -> _WhichOneofReturnType__family | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__fold_by) -> _WhichOneofReturnType__fold_by | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__fold_column) -> _WhichOneofReturnType__fold_column | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__folds) -> _WhichOneofReturnType__folds | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__frequency) -> _WhichOneofReturnType__frequency | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__gamma) -> _WhichOneofReturnType__gamma | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__group_norm) -> _WhichOneofReturnType__group_norm | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__inference) -> _WhichOneofReturnType__inference | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__kernel) -> _WhichOneofReturnType__kernel | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_iterations) -> _WhichOneofReturnType__max_iterations | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__memory_budget) -> _WhichOneofReturnType__memory_budget | None: ...
     @_typing.overload
@@ -166,7 +860,43 @@ class FitSpec(_message.Message):
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__missing) -> _WhichOneofReturnType__missing | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__norm) -> _WhichOneofReturnType__norm | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__offset) -> _WhichOneofReturnType__offset | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__penalty) -> _WhichOneofReturnType__penalty | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__q) -> _WhichOneofReturnType__q | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__relax) -> _WhichOneofReturnType__relax | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__route) -> _WhichOneofReturnType__route | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__screen_correlation) -> _WhichOneofReturnType__screen_correlation | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__screen_top) -> _WhichOneofReturnType__screen_top | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__seed) -> _WhichOneofReturnType__seed | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__sigma) -> _WhichOneofReturnType__sigma | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__size) -> _WhichOneofReturnType__size | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__standardize) -> _WhichOneofReturnType__standardize | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__step_size) -> _WhichOneofReturnType__step_size | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__subsets) -> _WhichOneofReturnType__subsets | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__test) -> _WhichOneofReturnType__test | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__time_limit) -> _WhichOneofReturnType__time_limit | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__validation) -> _WhichOneofReturnType__validation | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__variance) -> _WhichOneofReturnType__variance | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__variant) -> _WhichOneofReturnType__variant | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__weights) -> _WhichOneofReturnType__weights | None: ...
     @_typing.overload

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tallfit_service.design import arrow
+from tallfit_service.design import arrow, kernels
 from tallfit_service.design.evaluate import Evaluator
 from tallfit_service.design.expression import Call, Column, Expression, Scalar, label, source
 from tallfit_service.design.functions import CATEGORY_OPTIONS, options_of
@@ -78,6 +78,13 @@ class Category:
         numbers = evaluator.numbers(self.value, rows)
         keys = self._keys(numbers)
         return keys if numbers.nulls is None else np.where(numbers.nulls, NO_KEY, keys)
+
+    def hashes(self, rows: Rows, evaluator: Evaluator) -> np.ndarray:
+        """Return a 64-bit hash of each row's label."""
+        values = self.values(rows, evaluator)
+        if isinstance(values, Text):
+            return kernels.hash_strings(*arrow.strings_of(values.labels))[values.indices]
+        return kernels.hash_keys(values, np.uint64(0))
 
     def _keys(self, numbers: Numbers) -> np.ndarray:
         values, kind = numbers.values, self.type.kind

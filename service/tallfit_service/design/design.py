@@ -27,6 +27,7 @@ from tallfit_service.errors import InvalidArgument
 from tallfit_service.stats.batch import CONSTANT, Block, Layout
 
 ROW_OPTIONS = ("where", "weights", "frequency", "offset")
+_TERM_FIELDS, _CARRIED = ("terms", "absorbed"), ("keys", "hashed", "marks")
 
 Component = tuple[Expression, int]  # a numeric variable, and which of its columns
 Product = tuple[Component, ...]  # one row of the dense block
@@ -47,6 +48,11 @@ class Recipe:
     offset: Expression | None = None
     missing: str = "drop"
     state: State = field(default_factory=dict)
+    absorbed: tuple[Term, ...] = ()  # categories with columns in the layout, but not in the model
+    # Carried with the rows for the fit's own use, each under the name of its option:
+    keys: Mapping[str, Expression] = field(default_factory=dict)  # coded as factors
+    hashed: Mapping[str, Expression] = field(default_factory=dict)  # 64-bit hashes of the labels
+    marks: Mapping[str, Expression] = field(default_factory=dict)  # conditions; null is false
 
     @property
     def variables(self) -> list[Expression]:
@@ -58,7 +64,8 @@ class Recipe:
             **vars(self),
             **{name: node and source(node) for name, node in nodes.items()},
             "types": {name: asdict(column) for name, column in self.types.items()},
-            "terms": [[source(variable) for variable in term] for term in self.terms],
+            **{name: [list(map(source, t)) for t in getattr(self, name)] for name in _TERM_FIELDS},
+            **{name: {k: source(v) for k, v in getattr(self, name).items()} for name in _CARRIED},
         }
 
     @classmethod
@@ -69,7 +76,10 @@ class Recipe:
         fields = dict(stored)
         for name in ("response", *ROW_OPTIONS):
             fields[name] = stored[name] and read(stored[name])
-        fields["terms"] = tuple(tuple(map(read, term)) for term in stored["terms"])
+        for name in _TERM_FIELDS:
+            fields[name] = tuple(tuple(map(read, term)) for term in stored[name])
+        for name in _CARRIED:
+            fields[name] = {option: read(text) for option, text in stored[name].items()}
         fields["types"] = {
             name: ColumnType(**{**column, "kind": Kind(column["kind"])})
             for name, column in stored["types"].items()
@@ -105,16 +115,21 @@ class Design:
         self.plain = [c.name for ((c, _), *more) in self.products if _is_plain(c) and not more]
         self.plain_kinds = [recipe.types[name].kind for name in self.plain]
         self.parts = list(self._parts())
-        blocks = (Block(p.factor, c) for p in self.parts for c in p.products if p.factor >= 0)
+        blocks = [Block(p.factor, c) for p in self.parts for c in p.products if p.factor >= 0]
+        self.absorbed = [self._factor([self._key(v) for v in term]) for term in recipe.absorbed]
+        self.keys = {name: self._factor([self._key(v, name)]) for name, v in recipe.keys.items()}
+        self.hashed = {name: self._as_category(v, name) for name, v in recipe.hashed.items()}
+        blocks += [Block(factor, CONSTANT) for factor in self.absorbed]
         width = len(self.products) + (recipe.response is not None)
         self.layout = Layout(width, tuple(dict.fromkeys(blocks)))
 
-        inputs = [*recipe.variables, recipe.offset]
+        inputs = [*recipe.variables, *(v for term in recipe.absorbed for v in term), recipe.offset]
         self.inputs = columns_in(*inputs)  # what a prediction needs
-        self.required = required_columns(recipe.response, *inputs, recipe.weights, recipe.frequency)
-        self.columns = columns_in(
-            recipe.response, *inputs, recipe.weights, recipe.frequency, recipe.where
-        )
+        self.required_inputs = required_columns(*inputs)
+        needed = [recipe.response, *inputs, recipe.weights, recipe.frequency]
+        needed += [*recipe.keys.values(), *recipe.hashed.values()]
+        self.required = required_columns(*needed)
+        self.columns = columns_in(*needed, recipe.where, *recipe.marks.values())
 
     @property
     def term_labels(self) -> list[str]:
@@ -148,7 +163,24 @@ class Design:
         calls = dict.fromkeys(call for root in roots if root for call in lacking(root))
         return [call for call in calls if not lacking(call.arguments[0])]
 
+    def _as_category(self, node: Expression, field: str) -> Category:
+        is_wrapped = isinstance(node, Call) and node.function == "C"
+        variable = node if is_wrapped else Call("C", (node,))
+        category = Category.of(variable, Checker(self.recipe.types, field))
+        assert category is not None
+        return category
+
+    def _key(self, node: Expression, field: str = "formula") -> Expression:
+        """Give codes to something that is a category whatever its type."""
+        category = self._as_category(node, field)
+        if category.variable not in self.categories:
+            self.categories[category.variable] = len(self.factors)
+            self.factors.append(category)
+        return category.variable
+
     def _check_row_options(self) -> None:
+        for name, mark in self.recipe.marks.items():
+            Checker(self.recipe.types, name).condition(mark)
         for name in ("response", *ROW_OPTIONS):
             if (node := getattr(self.recipe, name)) is None:
                 continue

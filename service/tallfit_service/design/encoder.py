@@ -148,9 +148,11 @@ class TrainingEncoder(Encoder):
         counts.kept += rows.count
         codes = self.codes(rows)
         sizes = tuple(map(len, self.levels))
-        return Batch(
-            dense, codes, sizes, weights, frequency, offset, file, first_row, rows.selection
-        )
+        extras = {name: self.evaluate(mark, rows) == 1 for name, mark in recipe.marks.items()}
+        with np.errstate(all="ignore"):
+            extras |= {k: c.hashes(rows, design.evaluator) for k, c in design.hashed.items()}
+        place = file, first_row, rows.selection
+        return Batch(dense, codes, sizes, weights, frequency, offset, *place, extras)
 
     @staticmethod
     def _narrow(rows: Rows, keep: np.ndarray) -> int:

@@ -20,14 +20,15 @@ class Formula:
     intercept: bool
     terms: tuple[Term, ...]  # by degree, then in order of appearance
     removed: tuple[Expression, ...]  # variables named after a minus sign
+    absorbed: tuple[Term, ...]  # after the bar
 
 
 def term_label(term: Term) -> str:
     return ":".join(map(label, term))
 
 
-def parse_formula(text: str, others: Callable[[Expression], Sequence[str]]) -> Formula:
-    """`others` gives the columns that `.` stands for, given the response."""
+def parse_formula(text: str, others: Callable[[list[Expression]], Sequence[str]]) -> Formula:
+    """`others` gives the columns that `.` stands for, given the response and what is absorbed."""
     parser = Parser(text, "formula")
     if parser.peek().text == "~":
         parser.fail("expected a response, as in 'y ~ x'")
@@ -41,11 +42,20 @@ def parse_formula(text: str, others: Callable[[Expression], Sequence[str]]) -> F
             "SYNTAX_ERROR",
             "formula",
         )
-    reader = _TermReader(parser, lambda: others(response))
+    absorbed: tuple[Term, ...] = ()
+    if effects := parser.after_bar():
+        absorbed = tuple(
+            _TermReader(effects, lambda: effects.fail("list the effects")).sum().values()
+        )
+        effects.expect_end()
+        if not absorbed:
+            effects.fail("expected columns to absorb after '|'")
+    taken = [response, *(variable for term in absorbed for variable in term)]
+    reader = _TermReader(parser, lambda: others(taken))
     terms = reader.sum()
     parser.expect_end()
     ordered = tuple(sorted(terms.values(), key=len))
-    return Formula(response, reader.intercept, ordered, tuple(reader.removed))
+    return Formula(response, reader.intercept, ordered, tuple(reader.removed), absorbed)
 
 
 class _TermReader:

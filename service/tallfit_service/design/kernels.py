@@ -74,6 +74,24 @@ def _same(a: np.ndarray, a_start: int, b: np.ndarray, b_start: int, length: int)
 
 
 @njit(cache=True, nogil=True)
+def hash_strings(offsets: np.ndarray, data: np.ndarray) -> np.ndarray:
+    """Folds depend on these hashes, so they must never change."""
+    hashes = np.empty(len(offsets) - 1, np.uint64)
+    for i in range(len(hashes)):
+        hashes[i] = _hash(data, offsets[i], offsets[i + 1])
+    return hashes
+
+
+@njit(cache=True, nogil=True)
+def hash_keys(keys: np.ndarray, seed: np.uint64) -> np.ndarray:
+    """Scramble 64-bit keys; no two share a hash."""
+    hashes, salt = np.empty(len(keys), np.uint64), _mix(_mix(seed + _MIX))
+    for i in range(len(keys)):
+        hashes[i] = _mix(_mix(_mix(np.uint64(keys[i]) + salt)))
+    return hashes
+
+
+@njit(cache=True, nogil=True)
 def code_strings(
     indices: np.ndarray,  # (n,) into the strings; negative for null
     offsets: np.ndarray,

@@ -1,5 +1,6 @@
 """Text to expression trees. Nothing here is ever evaluated as Python."""
 
+import copy
 import math
 import re
 from collections.abc import Iterator
@@ -94,6 +95,18 @@ class Parser:
     def expect_end(self) -> None:
         if self.peek().kind != "end":
             self.fail(f"unexpected {self.peek().text!r} (put a name with spaces in backticks)")
+
+    def after_bar(self) -> "Parser | None":
+        """Cut the text at its first `|` outside brackets, and return a parser of what follows."""
+        depth = 0
+        for position, token in enumerate(self._tokens):
+            depth += (token.text == "(") - (token.text == ")")
+            if token.text == "|" and depth == 0:
+                rest = copy.copy(self)
+                rest._next = position + 1
+                self._tokens = [*self._tokens[:position], Token("end", "", token.position)]
+                return rest
+        return None
 
     def fail(self, problem: str, token: Token | None = None) -> NoReturn:
         at = (token or self.peek()).position

@@ -1,4 +1,4 @@
-"""What a user should know about a fit that succeeded."""
+"""What a user should know about the rows, files and columns that a fit did not use."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -7,6 +7,7 @@ from tallfit_service.design.design import Design
 from tallfit_service.design.encoder import RowCounts
 from tallfit_service.design.expression import quote
 from tallfit_service.design.types import Kind
+from tallfit_service.errors import InvalidArgument
 from tallfit_service.model.notice import Notice
 
 _ID_NAME = re.compile(
@@ -57,3 +58,16 @@ def about_aliased(names: Sequence[str], count: int) -> Iterator[Notice]:
             f"No estimate for {counted(count, 'aliased column')}, constant or determined by "
             f"earlier ones: {listed(names, count)}.",
         )
+
+
+def no_rows(counts: RowCounts) -> InvalidArgument:
+    causes = [f"{counts.filtered:,} fail the filter"] if counts.filtered else []
+    causes += [
+        f"{count:,} have no value of {name!r}" for name, count in counts.nulls.most_common(5)
+    ]
+    causes += [f"{counts.weightless:,} have a weight of zero"] if counts.weightless else []
+    return InvalidArgument(
+        f"No rows are left to fit. Of {counts.read:,} rows, {'; '.join(causes)}.",
+        "NO_ROWS",
+        "where" if counts.filtered == counts.read else "data",
+    )

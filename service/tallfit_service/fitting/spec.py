@@ -8,8 +8,16 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from tallfit_service.design.formula import parse_formula
 from tallfit_service.design.parser import parse_expression
 from tallfit_service.errors import InvalidArgument
+from tallfit_service.fitting.methods import FOLD_OPTIONS, METHODS, STEP_OPTIONS, check_options
 
 Text = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Share = Annotated[float, Field(gt=0, lt=1)]
+Count = Annotated[int, Field(ge=1)]
+
+MAX_FOLDS = 100
+MAX_PENALTIES = 1_000
 
 
 class FitSpec(BaseModel):
@@ -23,10 +31,59 @@ class FitSpec(BaseModel):
     weights: Text | None = None
     frequency: Text | None = None
     offset: Text | None = None
-    missing: Literal["drop", "error"] = "drop"
+    exposure: Text | None = None
+    missing: Literal["drop", "error", "impute"] = "drop"
     absent_columns: Literal["error", "null"] = "error"
-    method: Literal["ols"] = "ols"
-    memory_budget: int | None = Field(None, gt=0)
+    by: Text | None = None
+
+    method: str = "ols"
+    family: Literal["gaussian", "binomial", "poisson", "gamma"] = "gaussian"
+    route: Literal["gram", "chunked"] | None = None
+    memory_budget: Count | None = None
+    max_iterations: Count | None = None
+
+    covariance: Literal["classical", "hc0", "hc1", "hc2", "hc3"] | None = None
+    cluster: list[Text] = Field([], max_length=2)
+    variance: Text | None = None
+    inference: Share | None = None
+
+    penalty: NonNegative | None = None
+    penalties: list[NonNegative] = Field([], max_length=MAX_PENALTIES)
+    bound: Positive | None = None
+    l1_ratio: list[Annotated[float, Field(ge=0, le=1)]] = Field([0.5], max_length=20)
+    gamma: Positive | None = None
+    q: Positive | None = None
+    group_norm: Literal["l2", "linf"] = "l2"
+    penalty_factors: dict[str, NonNegative] = {}
+    signs: dict[str, Literal["positive", "negative"]] = {}
+    standardize: Literal["true", "false", "numeric"] | None = None
+    relax: bool = False
+
+    folds: int = Field(10, ge=2, le=MAX_FOLDS)
+    fold_column: Text | None = None
+    fold_by: Text | None = None
+    validation: Text | None = None
+    test: Text | None = None
+    seed: int = 0
+    criterion: Literal["cv", "cv_1se", "aic", "bic", "cp", "gcv"] | None = None
+
+    size: Count | None = None
+    components: Count | None = None
+    variant: Literal["lar", "lasso", "stagewise"] = "lasso"
+    f_enter: Positive | None = None
+    subsets: int = Field(1, ge=1, le=100)
+    time_limit: Positive | None = None
+    step_size: Positive | None = None
+    screen_correlation: Share | None = None
+    screen_top: Count | None = None
+
+    kernel: Literal["gaussian", "polynomial", "sigmoid", "linear"] = "gaussian"
+    sigma: Positive | None = None
+    degree: int | None = Field(None, ge=1, le=20)
+    coef0: float | None = None
+    norm: Literal["rkhs", "coefficients"] | None = None
+    centres: Count | None = None
+    epsilon: NonNegative | None = None
 
     @classmethod
     def parse(cls, options: Mapping[str, Any]) -> "FitSpec":
@@ -36,7 +93,22 @@ class FitSpec(BaseModel):
             fault = error.errors()[0]
             field = str(fault["loc"][0])
             raise InvalidArgument(f"{field}: {fault['msg']}.", "BAD_OPTION", field) from None
-        parse_formula(spec.formula, others=lambda response: ())
+        formula = parse_formula(spec.formula, others=lambda taken: ())
         if spec.where:
             parse_expression(spec.where, "where")
+        check_options(spec.model_dump(exclude_unset=True), absorbs=bool(formula.absorbed))
         return spec
+
+    @property
+    def tuned_by(self) -> str | None:
+        """The criterion that chooses a step of the path; None if the request fixes the step."""
+        method = METHODS[self.method]
+        if self.criterion:
+            return self.criterion
+        if self.model_fields_set & FOLD_OPTIONS or self.penalties or len(self.l1_ratio) > 1:
+            return "cv"
+        return None if self.model_fields_set & STEP_OPTIONS else method.criterion
+
+    @property
+    def scaling(self) -> str:
+        return self.standardize or METHODS[self.method].standardize

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from tallfit_service.design import arrow
 from tallfit_service.design.category import NO_KEY
-from tallfit_service.design.expression import label, required_columns
+from tallfit_service.design.expression import label
 from tallfit_service.design.levels import take
 from tallfit_service.design.rows import Rows, Text
 from tallfit_service.errors import InvalidArgument
@@ -108,7 +108,7 @@ class Predictor:
         recipe = design.recipe
         causes = [
             (rows.nulls(name, recipe.types[name].kind), f"{name} is null")
-            for name in required_columns(*recipe.variables, recipe.offset)
+            for name in design.required_inputs
         ]
         causes += [
             (~np.isfinite(dense[row]), f"{design.product_label(row)} is not finite")

@@ -1,7 +1,7 @@
 """Encoded rows, and the columns that they stand for."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import prod
 from typing import NamedTuple
@@ -51,6 +51,7 @@ class Batch:
     file: int = 0  # a 64-bit digest of its footer
     first_row: int = 0  # of the batch in its file, before filtering
     selection: np.ndarray | None = None  # rows kept, counted from first_row
+    extras: Mapping[str, np.ndarray] = field(default_factory=dict)  # (n,) marks and hashes
 
     def __len__(self) -> int:
         return self.dense.shape[1]
@@ -72,12 +73,26 @@ class Batch:
     def observations(self) -> float:
         return len(self) if self.frequency is None else float(self.frequency.sum())
 
+    @property
+    def nbytes(self) -> int:
+        per_row = [self.weights, self.frequency, self.offset, self.selection, *self.extras.values()]
+        return (
+            self.dense.nbytes + self.codes.nbytes + sum(a.nbytes for a in per_row if a is not None)
+        )
+
+    def working(self, response: np.ndarray, weights: np.ndarray | None) -> "Batch":
+        """Return these rows with another response and weights, and no offset."""
+        return replace(
+            self, dense=np.vstack([self.dense[:-1], response]), weights=weights, offset=None
+        )
+
     def take(self, rows: np.ndarray) -> "Batch":
         per_row = {name: getattr(self, name) for name in ("weights", "frequency", "offset")}
         return replace(
             self,
             dense=self.dense.take(rows, axis=1),
             codes=self.codes.take(rows, axis=1),
+            extras={name: values[rows] for name, values in self.extras.items()},
             selection=rows if self.selection is None else self.selection[rows],
             **{name: values[rows] for name, values in per_row.items() if values is not None},
         )

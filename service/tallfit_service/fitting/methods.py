@@ -1,0 +1,117 @@
+"""The methods: each one's driver, and the options that apply to it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from tallfit_service.errors import InvalidArgument, suggestion
+
+EVERYWHERE = {
+    "data", "formula", "where", "weights", "frequency", "offset", "missing", "absent_columns",
+    "method", "family", "memory_budget",
+}  # fmt: skip
+FOLD_OPTIONS = {"folds", "fold_column", "fold_by", "validation"}
+STEP_OPTIONS = {"penalty", "bound", "size", "components", "f_enter"}  # each fixes the step
+
+_SCREENING = {"screen_correlation", "screen_top"}
+_HOLDING_OUT = {"test", "seed", "fold_by"}
+_TUNING = FOLD_OPTIONS | _HOLDING_OUT | {"criterion", "standardize"}
+_FROM_MOMENTS = _TUNING | _SCREENING | {"by"}
+_PENALIZED = _FROM_MOMENTS | {"penalty", "penalties", "penalty_factors", "max_iterations"}
+_SPARSE = _PENALIZED | {"signs", "relax", "inference"}
+_CONVEX = {"route", "exposure"}
+_SUBSET = _FROM_MOMENTS | {"size", "inference"}
+_KERNEL = _HOLDING_OUT | {"kernel", "sigma", "degree", "coef0", "centres", "penalty", "standardize"}
+
+
+@dataclass(frozen=True)
+class Method:
+    driver: str  # module:function in this package; imported on first use
+    options: set[str]
+    families: bool = False  # it takes other families than the gaussian
+    criterion: str | None = "cv"  # what chooses the step, if the request does not
+    standardize: str = "true"
+    every_level: bool = True
+
+
+_OLS = {"by", "covariance", "cluster", "variance", "exposure", "max_iterations"}
+_PENALTY, _SELECT = "penalized:fit_penalized", "selection:fit_selection"
+_RIDGE, _LASSO = _PENALIZED | _CONVEX, _SPARSE | _CONVEX
+METHODS = {
+    "ols": Method(
+        "unpenalized:fit_unpenalized", _OLS | _SCREENING, True, criterion=None, every_level=False
+    ),
+    "ridge": Method(_PENALTY, _RIDGE | {"bound", "signs"}, True, standardize="numeric"),
+    "lasso": Method(_PENALTY, _LASSO | {"bound"}, True, standardize="numeric"),
+    "elastic_net": Method(_PENALTY, _LASSO | {"l1_ratio"}, True, standardize="numeric"),
+    "group_lasso": Method(_PENALTY, _LASSO | {"group_norm"}, True),
+    "scad": Method(_PENALTY, _SPARSE | {"gamma"}),
+    "mcp": Method(_PENALTY, _SPARSE | {"gamma"}),
+    "bridge": Method(_PENALTY, _SPARSE | {"q"}),
+    "lars": Method(_SELECT, _SUBSET | {"variant", "penalty", "relax"}, criterion=None),
+    "stagewise": Method(_SELECT, _SUBSET | {"step_size", "max_iterations", "relax"}),
+    "bregman": Method(_SELECT, _SUBSET | {"step_size", "max_iterations", "relax"}),
+    "omp": Method(_SELECT, _SUBSET),
+    "best_subset": Method(_SELECT, _SUBSET | {"subsets", "time_limit"}),
+    "forward": Method(_SELECT, _SUBSET | {"f_enter"}),
+    "backward": Method(_SELECT, _SUBSET | {"f_enter"}),
+    "stepwise": Method(
+        _SELECT, _FROM_MOMENTS | {"f_enter", "inference"}, criterion="aic", every_level=False
+    ),
+    "pcr": Method(_SELECT, _FROM_MOMENTS | {"components"}),
+    "pls": Method(_SELECT, _FROM_MOMENTS | {"components"}),
+    "kernel_ridge": Method(
+        "kernel:fit_kernel_ridge", _KERNEL | _TUNING | {"penalties", "gamma", "norm"}
+    ),
+    "gaussian_process": Method("kernel:fit_gaussian_process", _KERNEL | {"gamma"}, criterion=None),
+    "svr": Method(
+        "svr:fit_svr", _KERNEL | _TUNING | {"penalties", "gamma", "epsilon", "max_iterations"}
+    ),
+}
+
+_CLASHES = [
+    ("penalty", "penalties"), ("penalty", "bound"), ("bound", "penalties"), ("size", "f_enter"),
+    ("size", "penalty"), ("offset", "exposure"), ("folds", "fold_column"), ("folds", "validation"),
+    ("fold_column", "fold_by"), ("fold_column", "validation"), ("by", "cluster"),
+    ("by", "variance"), ("by", "inference"), ("by", "test"), ("inference", "relax"),
+    *((step, "criterion") for step in sorted(STEP_OPTIONS)),
+]  # fmt: skip
+_GAUSSIAN_ONLY = _SCREENING | {"by", "variance", "inference", "bound"}
+
+
+def check_options(given: Mapping[str, Any], absorbs: bool) -> None:
+    """Refuse an option that would otherwise be ignored."""
+    name, family = given.get("method", "ols"), given.get("family", "gaussian")
+    if (method := METHODS.get(name)) is None:
+        _refuse("method", f"There is no method {name!r}.{suggestion(name, METHODS)}")
+    for option in sorted(set(given) - EVERYWHERE - method.options):
+        others = ", ".join(other for other, known in METHODS.items() if option in known.options)
+        _refuse(option, f"{option} does not apply to the method {name}, only to: {others}.")
+    for a, b in _CLASHES:
+        if a in given and b in given:
+            _refuse(b, f"Give {a} or {b}, not both.")
+    if family != "gaussian":
+        if not method.families:
+            _refuse("family", f"The method {name} takes only the gaussian family.")
+        for option in sorted(_GAUSSIAN_ONLY & set(given)):
+            _refuse(option, f"{option} applies only to the gaussian family.")
+    if "exposure" in given and family not in ("poisson", "gamma"):
+        _refuse("exposure", "exposure applies only to the poisson and gamma families.")
+    if given.get("criterion") in ("aic", "bic", "cp", "gcv"):
+        for option in sorted(FOLD_OPTIONS - {"fold_by"} & set(given)):
+            _refuse(option, f"{option} does not apply to the criterion {given['criterion']}.")
+    if given.get("cluster") and given.get("covariance") in ("classical", "hc2", "hc3"):
+        _refuse("covariance", "With cluster, the covariance is hc1 (the default) or hc0.")
+    if name == "ols" and family == "gaussian" and "max_iterations" in given and not absorbs:
+        _refuse("max_iterations", "Least squares does not iterate.")
+    if absorbs:
+        if name != "ols" or family not in ("gaussian", "poisson"):
+            _refuse(
+                "formula", "Effects can be absorbed only by ols, in the gaussian or poisson family."
+            )
+        for option in sorted((_SCREENING | {"by", "variance"}) & set(given)):
+            _refuse(option, f"{option} does not apply to a fit with absorbed effects.")
+
+
+def _refuse(field: str, message: str) -> NoReturn:
+    raise InvalidArgument(message, "BAD_OPTION", field)

@@ -11,6 +11,7 @@ from tallfit.connection import Connection
 from tallfit.errors import FailedPrecondition
 from tallfit.messages import build, to_dict
 from tallfit.summary import summarize
+from tallfit.tables import to_arrow
 from tallfit.v1 import models_pb2 as pb
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ class FTest:
     statistic: float
     p_value: float
     df: int
-    df_denominator: int
+    df_denominator: int | None  # None if infinite: df times the statistic is then chi-squared
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,25 @@ class AnovaRow:
     sum_of_squares: float
     statistic: float | None
     p_value: float | None
+
+
+class Step:
+    """One step of a path. Its statistics, such as `penalty` and `cv_error`, are also attributes."""
+
+    def __init__(self, model: "Model", index: int, statistics: dict[str, float]) -> None:
+        self._model, self.index, self.statistics = model, index, statistics
+
+    def __getattr__(self, name: str) -> float | None:
+        if name not in pb.Statistics.DESCRIPTOR.fields_by_name:
+            raise AttributeError(name)
+        return self.statistics.get(name)
+
+    @cached_property
+    def coefficients(self) -> ByName:
+        return self._model._fetch_table(step=self.index)["estimates"]
+
+    def __repr__(self) -> str:
+        return f"<Step {self.index}: {self.statistics}>"
 
 
 class Model:
@@ -58,6 +78,10 @@ class Model:
     @property
     def method(self) -> str:
         return self._details["method"]
+
+    @property
+    def family(self) -> str:
+        return self._details["family"]
 
     @property
     def response(self) -> str:
@@ -102,9 +126,35 @@ class Model:
     def p_values(self) -> ByName:
         return self._inference("p_values")
 
+    @cached_property
+    def path(self) -> list[Step]:
+        """The models that the method passed through; `predict(step=...)` uses any of them."""
+        request = pb.GetPathRequest(model=self.reference)
+        steps = self._connection.call(self._connection.models.GetPath, request).steps
+        return [Step(self, index, to_dict(step)) for index, step in enumerate(steps)]
+
+    @property
+    def chosen_step(self) -> int | None:
+        return self._details.get("chosen_step")
+
+    @property
+    def detail_names(self) -> list[str]:
+        return self._details.get("tables", [])
+
+    def details(self, name: str) -> "pa.Table":
+        """Return one of the further tables that `detail_names` lists."""
+        request = build(pb.StreamTableRequest, {"model": self.reference, "name": name})
+        return to_arrow(self._connection.stream(self._connection.models.StreamTable, request))
+
+    def evaluate(self, data: Any, **options: Any) -> Any:
+        """Measure the model's errors on a dataset, in one pass on the cluster."""
+        from tallfit.evaluation import evaluate
+
+        return evaluate(self._connection, self.reference, data, **options)
+
     def confidence_intervals(self, level: float = 0.95) -> dict[str, tuple[float, float] | None]:
         self._require_inference()
-        table = self._fetch_table(level)
+        table = self._fetch_table(level=level)
         pairs = zip(table["lower"].items(), table["upper"].values(), strict=True)
         return {name: None if a is None or b is None else (a, b) for (name, a), b in pairs}
 
@@ -126,7 +176,7 @@ class Model:
         fields = {"model": self.reference, "hypotheses": hypotheses, "terms": terms}
         request = build(pb.TestHypothesesRequest, fields)
         reply = self._connection.call(self._connection.models.TestHypotheses, request)
-        return FTest(reply.statistic, reply.p_value, reply.df, reply.df_denominator)
+        return FTest(reply.statistic, reply.p_value, reply.df, reply.df_denominator or None)
 
     def anova(self) -> dict[str, AnovaRow]:
         """Test each term after those before it, as R's `anova` does."""
@@ -171,10 +221,10 @@ class Model:
 
     @cached_property
     def _table(self) -> dict[str, ByName]:
-        return self._fetch_table(None)
+        return self._fetch_table()
 
-    def _fetch_table(self, level: float | None) -> dict[str, ByName]:
-        request = build(pb.StreamCoefficientsRequest, {"model": self.reference, "level": level})
+    def _fetch_table(self, **options: Any) -> dict[str, ByName]:
+        request = build(pb.StreamCoefficientsRequest, {"model": self.reference, **options})
         table: dict[str, ByName] = defaultdict(dict)
         for part in self._connection.stream(self._connection.models.StreamCoefficients, request):
             names = list(part.names)

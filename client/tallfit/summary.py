@@ -2,26 +2,58 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import islice
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from tallfit.model import Model
 
 _STARS = [(0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, ".")]
+_LINES = [
+    {"groups": "Groups", "clusters": "Clusters", "df_absorbed": "Absorbed effects"},
+    {
+        "penalty": "Penalty",
+        "l1_ratio": "L1 ratio",
+        "components": "Components",
+        "effective_df": "Effective df",
+    },
+    {"centres": "Centres", "kernel_sigma": "Kernel width", "epsilon": "Epsilon"},
+    {"cv_error": "Held-out error", "cv_standard_error": "Its standard error"},
+    {
+        "test_error": "Test error",
+        "test_standard_error": "Its standard error",
+        "test_rows": "Test rows",
+    },
+    {
+        "r_squared": "Multiple R-squared",
+        "adjusted_r_squared": "Adjusted R-squared",
+        "within_r_squared": "Within R-squared",
+    },
+    {"dispersion": "Dispersion", "iterations": "Iterations"},
+]
 
 
 def summarize(model: "Model", max_coefficients: int | None) -> str:
-    lines = [f"Model {model.reference} ({model.method}): {model.formula}", "", "Coefficients:"]
-    names = list(islice(model.coefficients, max_coefficients))
+    kind = model.method if model.family == "gaussian" else f"{model.method}, {model.family}"
+    lines = [f"Model {model.reference} ({kind}): {model.formula}", "", "Coefficients:"]
+    shown = [
+        name for name, value in model.coefficients.items() if value != 0 or not model.no_inference
+    ]
+    names = shown[:max_coefficients]
     if model.no_inference:
         rows = [[name, number(model.coefficients[name])] for name in names]
         lines.append(align([["", "Estimate"], *rows]))
     else:
-        heading = ["", "Estimate", "Std. Error", "t value", "Pr(>|t|)", ""]
+        t = (
+            "z"
+            if model.family in ("binomial", "poisson") and "clusters" not in model.statistics
+            else "t"
+        )
+        heading = ["", "Estimate", "Std. Error", f"{t} value", f"Pr(>|{t}|)", ""]
         lines.append(align([heading, *(_row(model, name) for name in names)], left=(0, 5)))
-    if hidden := model.coefficient_count - len(names):
+    if hidden := len(shown) - len(names):
         lines.append(f"... and {hidden:,} more")
+    if zeros := model.coefficient_count - len(shown):
+        lines.append(f"... and {zeros:,} of zero")
     if not model.no_inference:
         lines += ["---", "Signif. codes:  0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1"]
     lines += ["", *_footer(model.statistics)]
@@ -61,14 +93,25 @@ def _row(model: "Model", name: str) -> list[str]:
     return [name, estimate, error, "NA" if t is None else f"{t:.2f}", p_value(p), stars(p)]
 
 
+def _figure(value: float) -> str:
+    return f"{value:,}" if isinstance(value, int) else number(value, 4)
+
+
 def _footer(found: dict[str, float]) -> Iterator[str]:
     yield f"Observations: {found['rows']:,}"
-    if "sigma" in found:
+    if "sigma" in found and "df_residual" in found:
         sigma, df = number(found["sigma"], 4), found["df_residual"]
         yield f"Residual standard error: {sigma} on {df:,} degrees of freedom"
-    if "r_squared" in found:
-        plain, adjusted = (number(found.get(key), 4) for key in ("r_squared", "adjusted_r_squared"))
-        yield f"Multiple R-squared: {plain},  Adjusted R-squared: {adjusted}"
+    for line in _LINES:
+        if parts := [
+            f"{title}: {_figure(found[key])}" for key, title in line.items() if key in found
+        ]:
+            yield ",  ".join(parts)
+    if "rss" not in found and "deviance" in found:
+        keys = {"null_deviance": "Null deviance", "deviance": "Residual deviance", "aic": "AIC"}
+        yield ",  ".join(
+            f"{title}: {number(found[key], 8)}" for key, title in keys.items() if key in found
+        )
     if "f_statistic" in found:
         yield (
             f"F-statistic: {number(found['f_statistic'], 4)} on {found['df_model']:,} and "

@@ -89,6 +89,9 @@ class ModelDetails(_message.Message):
     INPUTS_FIELD_NUMBER: _builtins.int
     COEFFICIENT_COUNT_FIELD_NUMBER: _builtins.int
     NO_INFERENCE_FIELD_NUMBER: _builtins.int
+    FAMILY_FIELD_NUMBER: _builtins.int
+    TABLES_FIELD_NUMBER: _builtins.int
+    CHOSEN_STEP_FIELD_NUMBER: _builtins.int
     formula: _builtins.str
     """The formula that was fitted."""
     method: _fit_pb2.Method.ValueType
@@ -99,6 +102,10 @@ class ModelDetails(_message.Message):
     """Aliased coefficients included."""
     no_inference: _builtins.str
     """Why the model has no standard errors or tests, if it has none."""
+    family: _fit_pb2.Family.ValueType
+    """The distribution of the response."""
+    chosen_step: _builtins.int
+    """The step of the path that is the model, if there is a path."""
     @_builtins.property
     def statistics(self) -> Global___Statistics:
         """Measures of the whole fit."""
@@ -111,6 +118,10 @@ class ModelDetails(_message.Message):
     def inputs(self) -> _containers.RepeatedCompositeFieldContainer[Global___Input]:
         """The columns that a prediction needs."""
 
+    @_builtins.property
+    def tables(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Names of the further tables that the model has, such as "loadings"."""
+
     def __init__(
         self,
         *,
@@ -122,13 +133,21 @@ class ModelDetails(_message.Message):
         inputs: _abc.Iterable[Global___Input] | None = ...,
         coefficient_count: _builtins.int = ...,
         no_inference: _builtins.str | None = ...,
+        family: _fit_pb2.Family.ValueType = ...,
+        tables: _abc.Iterable[_builtins.str] | None = ...,
+        chosen_step: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_no_inference", b"_no_inference", "no_inference", b"no_inference", "statistics", b"statistics"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_chosen_step", b"_chosen_step", "_no_inference", b"_no_inference", "chosen_step", b"chosen_step", "no_inference", b"no_inference", "statistics", b"statistics"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_no_inference", b"_no_inference", "coefficient_count", b"coefficient_count", "formula", b"formula", "inputs", b"inputs", "method", b"method", "no_inference", b"no_inference", "notices", b"notices", "response", b"response", "statistics", b"statistics"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_chosen_step", b"_chosen_step", "_no_inference", b"_no_inference", "chosen_step", b"chosen_step", "coefficient_count", b"coefficient_count", "family", b"family", "formula", b"formula", "inputs", b"inputs", "method", b"method", "no_inference", b"no_inference", "notices", b"notices", "response", b"response", "statistics", b"statistics", "tables", b"tables"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__chosen_step: _TypeAlias = _typing.Literal["chosen_step"]  # noqa: Y015
+    _WhichOneofArgType__chosen_step: _TypeAlias = _typing.Literal["_chosen_step", b"_chosen_step"]  # noqa: Y015
     _WhichOneofReturnType__no_inference: _TypeAlias = _typing.Literal["no_inference"]  # noqa: Y015
     _WhichOneofArgType__no_inference: _TypeAlias = _typing.Literal["_no_inference", b"_no_inference"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__chosen_step) -> _WhichOneofReturnType__chosen_step | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__no_inference) -> _WhichOneofReturnType__no_inference | None: ...
 
 Global___ModelDetails: _TypeAlias = ModelDetails  # noqa: Y015
@@ -154,6 +173,28 @@ class Statistics(_message.Message):
     BIC_FIELD_NUMBER: _builtins.int
     DEVIANCE_FIELD_NUMBER: _builtins.int
     NULL_DEVIANCE_FIELD_NUMBER: _builtins.int
+    DISPERSION_FIELD_NUMBER: _builtins.int
+    ITERATIONS_FIELD_NUMBER: _builtins.int
+    PENALTY_FIELD_NUMBER: _builtins.int
+    L1_RATIO_FIELD_NUMBER: _builtins.int
+    SIZE_FIELD_NUMBER: _builtins.int
+    COMPONENTS_FIELD_NUMBER: _builtins.int
+    EFFECTIVE_DF_FIELD_NUMBER: _builtins.int
+    CV_ERROR_FIELD_NUMBER: _builtins.int
+    CV_STANDARD_ERROR_FIELD_NUMBER: _builtins.int
+    GCV_FIELD_NUMBER: _builtins.int
+    CP_FIELD_NUMBER: _builtins.int
+    TEST_ROWS_FIELD_NUMBER: _builtins.int
+    TEST_ERROR_FIELD_NUMBER: _builtins.int
+    TEST_STANDARD_ERROR_FIELD_NUMBER: _builtins.int
+    CLUSTERS_FIELD_NUMBER: _builtins.int
+    WITHIN_R_SQUARED_FIELD_NUMBER: _builtins.int
+    DF_ABSORBED_FIELD_NUMBER: _builtins.int
+    SINGLETONS_FIELD_NUMBER: _builtins.int
+    GROUPS_FIELD_NUMBER: _builtins.int
+    KERNEL_SIGMA_FIELD_NUMBER: _builtins.int
+    CENTRES_FIELD_NUMBER: _builtins.int
+    EPSILON_FIELD_NUMBER: _builtins.int
     rows: _builtins.int
     """Observations used."""
     rank: _builtins.int
@@ -184,6 +225,50 @@ class Statistics(_message.Message):
     """Twice the log-likelihood ratio to a saturated model; for least squares, `rss`."""
     null_deviance: _builtins.float
     """The deviance with no term but the intercept."""
+    dispersion: _builtins.float
+    """The variance of an observation over that of its family: Pearson's estimate, or 1."""
+    iterations: _builtins.int
+    """Iterations that the fit took."""
+    penalty: _builtins.float
+    """The weight of the penalty."""
+    l1_ratio: _builtins.float
+    """The lasso's share of it."""
+    size: _builtins.int
+    """Coefficients other than zero, without the intercept."""
+    components: _builtins.int
+    """Components kept."""
+    effective_df: _builtins.float
+    """Degrees of freedom that the fit spends, without the intercept."""
+    cv_error: _builtins.float
+    """Mean deviance of the rows when their fold is held out; for least squares, their squared error."""
+    cv_standard_error: _builtins.float
+    """Its standard error, from the spread of the folds."""
+    gcv: _builtins.float
+    """Generalized cross-validation's estimate of the same."""
+    cp: _builtins.float
+    """Mallows' Cp."""
+    test_rows: _builtins.int
+    """Observations kept out for the test."""
+    test_error: _builtins.float
+    """Their mean deviance."""
+    test_standard_error: _builtins.float
+    """Its standard error."""
+    clusters: _builtins.int
+    """Clusters; with two columns, those of the one that has fewer."""
+    within_r_squared: _builtins.float
+    """Share of the variance that the absorbed effects leave which the terms explain."""
+    df_absorbed: _builtins.int
+    """Degrees of freedom that the absorbed effects take."""
+    singletons: _builtins.int
+    """Rows that are alone in a level of an absorbed effect."""
+    groups: _builtins.int
+    """Groups of `by` that have a model."""
+    kernel_sigma: _builtins.float
+    """Width of the gaussian kernel."""
+    centres: _builtins.int
+    """Training rows that a kernel model holds."""
+    epsilon: _builtins.float
+    """Half the width of the tube in support vector regression."""
     def __init__(
         self,
         *,
@@ -202,10 +287,32 @@ class Statistics(_message.Message):
         bic: _builtins.float | None = ...,
         deviance: _builtins.float | None = ...,
         null_deviance: _builtins.float | None = ...,
+        dispersion: _builtins.float | None = ...,
+        iterations: _builtins.int | None = ...,
+        penalty: _builtins.float | None = ...,
+        l1_ratio: _builtins.float | None = ...,
+        size: _builtins.int | None = ...,
+        components: _builtins.int | None = ...,
+        effective_df: _builtins.float | None = ...,
+        cv_error: _builtins.float | None = ...,
+        cv_standard_error: _builtins.float | None = ...,
+        gcv: _builtins.float | None = ...,
+        cp: _builtins.float | None = ...,
+        test_rows: _builtins.int | None = ...,
+        test_error: _builtins.float | None = ...,
+        test_standard_error: _builtins.float | None = ...,
+        clusters: _builtins.int | None = ...,
+        within_r_squared: _builtins.float | None = ...,
+        df_absorbed: _builtins.int | None = ...,
+        singletons: _builtins.int | None = ...,
+        groups: _builtins.int | None = ...,
+        kernel_sigma: _builtins.float | None = ...,
+        centres: _builtins.int | None = ...,
+        epsilon: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_adjusted_r_squared", b"_adjusted_r_squared", "_aic", b"_aic", "_bic", b"_bic", "_deviance", b"_deviance", "_df_model", b"_df_model", "_df_residual", b"_df_residual", "_f_p_value", b"_f_p_value", "_f_statistic", b"_f_statistic", "_log_likelihood", b"_log_likelihood", "_null_deviance", b"_null_deviance", "_r_squared", b"_r_squared", "_rank", b"_rank", "_rows", b"_rows", "_rss", b"_rss", "_sigma", b"_sigma", "adjusted_r_squared", b"adjusted_r_squared", "aic", b"aic", "bic", b"bic", "deviance", b"deviance", "df_model", b"df_model", "df_residual", b"df_residual", "f_p_value", b"f_p_value", "f_statistic", b"f_statistic", "log_likelihood", b"log_likelihood", "null_deviance", b"null_deviance", "r_squared", b"r_squared", "rank", b"rank", "rows", b"rows", "rss", b"rss", "sigma", b"sigma"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_adjusted_r_squared", b"_adjusted_r_squared", "_aic", b"_aic", "_bic", b"_bic", "_centres", b"_centres", "_clusters", b"_clusters", "_components", b"_components", "_cp", b"_cp", "_cv_error", b"_cv_error", "_cv_standard_error", b"_cv_standard_error", "_deviance", b"_deviance", "_df_absorbed", b"_df_absorbed", "_df_model", b"_df_model", "_df_residual", b"_df_residual", "_dispersion", b"_dispersion", "_effective_df", b"_effective_df", "_epsilon", b"_epsilon", "_f_p_value", b"_f_p_value", "_f_statistic", b"_f_statistic", "_gcv", b"_gcv", "_groups", b"_groups", "_iterations", b"_iterations", "_kernel_sigma", b"_kernel_sigma", "_l1_ratio", b"_l1_ratio", "_log_likelihood", b"_log_likelihood", "_null_deviance", b"_null_deviance", "_penalty", b"_penalty", "_r_squared", b"_r_squared", "_rank", b"_rank", "_rows", b"_rows", "_rss", b"_rss", "_sigma", b"_sigma", "_singletons", b"_singletons", "_size", b"_size", "_test_error", b"_test_error", "_test_rows", b"_test_rows", "_test_standard_error", b"_test_standard_error", "_within_r_squared", b"_within_r_squared", "adjusted_r_squared", b"adjusted_r_squared", "aic", b"aic", "bic", b"bic", "centres", b"centres", "clusters", b"clusters", "components", b"components", "cp", b"cp", "cv_error", b"cv_error", "cv_standard_error", b"cv_standard_error", "deviance", b"deviance", "df_absorbed", b"df_absorbed", "df_model", b"df_model", "df_residual", b"df_residual", "dispersion", b"dispersion", "effective_df", b"effective_df", "epsilon", b"epsilon", "f_p_value", b"f_p_value", "f_statistic", b"f_statistic", "gcv", b"gcv", "groups", b"groups", "iterations", b"iterations", "kernel_sigma", b"kernel_sigma", "l1_ratio", b"l1_ratio", "log_likelihood", b"log_likelihood", "null_deviance", b"null_deviance", "penalty", b"penalty", "r_squared", b"r_squared", "rank", b"rank", "rows", b"rows", "rss", b"rss", "sigma", b"sigma", "singletons", b"singletons", "size", b"size", "test_error", b"test_error", "test_rows", b"test_rows", "test_standard_error", b"test_standard_error", "within_r_squared", b"within_r_squared"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_adjusted_r_squared", b"_adjusted_r_squared", "_aic", b"_aic", "_bic", b"_bic", "_deviance", b"_deviance", "_df_model", b"_df_model", "_df_residual", b"_df_residual", "_f_p_value", b"_f_p_value", "_f_statistic", b"_f_statistic", "_log_likelihood", b"_log_likelihood", "_null_deviance", b"_null_deviance", "_r_squared", b"_r_squared", "_rank", b"_rank", "_rows", b"_rows", "_rss", b"_rss", "_sigma", b"_sigma", "adjusted_r_squared", b"adjusted_r_squared", "aic", b"aic", "bic", b"bic", "deviance", b"deviance", "df_model", b"df_model", "df_residual", b"df_residual", "f_p_value", b"f_p_value", "f_statistic", b"f_statistic", "log_likelihood", b"log_likelihood", "null_deviance", b"null_deviance", "r_squared", b"r_squared", "rank", b"rank", "rows", b"rows", "rss", b"rss", "sigma", b"sigma"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_adjusted_r_squared", b"_adjusted_r_squared", "_aic", b"_aic", "_bic", b"_bic", "_centres", b"_centres", "_clusters", b"_clusters", "_components", b"_components", "_cp", b"_cp", "_cv_error", b"_cv_error", "_cv_standard_error", b"_cv_standard_error", "_deviance", b"_deviance", "_df_absorbed", b"_df_absorbed", "_df_model", b"_df_model", "_df_residual", b"_df_residual", "_dispersion", b"_dispersion", "_effective_df", b"_effective_df", "_epsilon", b"_epsilon", "_f_p_value", b"_f_p_value", "_f_statistic", b"_f_statistic", "_gcv", b"_gcv", "_groups", b"_groups", "_iterations", b"_iterations", "_kernel_sigma", b"_kernel_sigma", "_l1_ratio", b"_l1_ratio", "_log_likelihood", b"_log_likelihood", "_null_deviance", b"_null_deviance", "_penalty", b"_penalty", "_r_squared", b"_r_squared", "_rank", b"_rank", "_rows", b"_rows", "_rss", b"_rss", "_sigma", b"_sigma", "_singletons", b"_singletons", "_size", b"_size", "_test_error", b"_test_error", "_test_rows", b"_test_rows", "_test_standard_error", b"_test_standard_error", "_within_r_squared", b"_within_r_squared", "adjusted_r_squared", b"adjusted_r_squared", "aic", b"aic", "bic", b"bic", "centres", b"centres", "clusters", b"clusters", "components", b"components", "cp", b"cp", "cv_error", b"cv_error", "cv_standard_error", b"cv_standard_error", "deviance", b"deviance", "df_absorbed", b"df_absorbed", "df_model", b"df_model", "df_residual", b"df_residual", "dispersion", b"dispersion", "effective_df", b"effective_df", "epsilon", b"epsilon", "f_p_value", b"f_p_value", "f_statistic", b"f_statistic", "gcv", b"gcv", "groups", b"groups", "iterations", b"iterations", "kernel_sigma", b"kernel_sigma", "l1_ratio", b"l1_ratio", "log_likelihood", b"log_likelihood", "null_deviance", b"null_deviance", "penalty", b"penalty", "r_squared", b"r_squared", "rank", b"rank", "rows", b"rows", "rss", b"rss", "sigma", b"sigma", "singletons", b"singletons", "size", b"size", "test_error", b"test_error", "test_rows", b"test_rows", "test_standard_error", b"test_standard_error", "within_r_squared", b"within_r_squared"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__adjusted_r_squared: _TypeAlias = _typing.Literal["adjusted_r_squared"]  # noqa: Y015
     _WhichOneofArgType__adjusted_r_squared: _TypeAlias = _typing.Literal["_adjusted_r_squared", b"_adjusted_r_squared"]  # noqa: Y015
@@ -213,20 +320,52 @@ class Statistics(_message.Message):
     _WhichOneofArgType__aic: _TypeAlias = _typing.Literal["_aic", b"_aic"]  # noqa: Y015
     _WhichOneofReturnType__bic: _TypeAlias = _typing.Literal["bic"]  # noqa: Y015
     _WhichOneofArgType__bic: _TypeAlias = _typing.Literal["_bic", b"_bic"]  # noqa: Y015
+    _WhichOneofReturnType__centres: _TypeAlias = _typing.Literal["centres"]  # noqa: Y015
+    _WhichOneofArgType__centres: _TypeAlias = _typing.Literal["_centres", b"_centres"]  # noqa: Y015
+    _WhichOneofReturnType__clusters: _TypeAlias = _typing.Literal["clusters"]  # noqa: Y015
+    _WhichOneofArgType__clusters: _TypeAlias = _typing.Literal["_clusters", b"_clusters"]  # noqa: Y015
+    _WhichOneofReturnType__components: _TypeAlias = _typing.Literal["components"]  # noqa: Y015
+    _WhichOneofArgType__components: _TypeAlias = _typing.Literal["_components", b"_components"]  # noqa: Y015
+    _WhichOneofReturnType__cp: _TypeAlias = _typing.Literal["cp"]  # noqa: Y015
+    _WhichOneofArgType__cp: _TypeAlias = _typing.Literal["_cp", b"_cp"]  # noqa: Y015
+    _WhichOneofReturnType__cv_error: _TypeAlias = _typing.Literal["cv_error"]  # noqa: Y015
+    _WhichOneofArgType__cv_error: _TypeAlias = _typing.Literal["_cv_error", b"_cv_error"]  # noqa: Y015
+    _WhichOneofReturnType__cv_standard_error: _TypeAlias = _typing.Literal["cv_standard_error"]  # noqa: Y015
+    _WhichOneofArgType__cv_standard_error: _TypeAlias = _typing.Literal["_cv_standard_error", b"_cv_standard_error"]  # noqa: Y015
     _WhichOneofReturnType__deviance: _TypeAlias = _typing.Literal["deviance"]  # noqa: Y015
     _WhichOneofArgType__deviance: _TypeAlias = _typing.Literal["_deviance", b"_deviance"]  # noqa: Y015
+    _WhichOneofReturnType__df_absorbed: _TypeAlias = _typing.Literal["df_absorbed"]  # noqa: Y015
+    _WhichOneofArgType__df_absorbed: _TypeAlias = _typing.Literal["_df_absorbed", b"_df_absorbed"]  # noqa: Y015
     _WhichOneofReturnType__df_model: _TypeAlias = _typing.Literal["df_model"]  # noqa: Y015
     _WhichOneofArgType__df_model: _TypeAlias = _typing.Literal["_df_model", b"_df_model"]  # noqa: Y015
     _WhichOneofReturnType__df_residual: _TypeAlias = _typing.Literal["df_residual"]  # noqa: Y015
     _WhichOneofArgType__df_residual: _TypeAlias = _typing.Literal["_df_residual", b"_df_residual"]  # noqa: Y015
+    _WhichOneofReturnType__dispersion: _TypeAlias = _typing.Literal["dispersion"]  # noqa: Y015
+    _WhichOneofArgType__dispersion: _TypeAlias = _typing.Literal["_dispersion", b"_dispersion"]  # noqa: Y015
+    _WhichOneofReturnType__effective_df: _TypeAlias = _typing.Literal["effective_df"]  # noqa: Y015
+    _WhichOneofArgType__effective_df: _TypeAlias = _typing.Literal["_effective_df", b"_effective_df"]  # noqa: Y015
+    _WhichOneofReturnType__epsilon: _TypeAlias = _typing.Literal["epsilon"]  # noqa: Y015
+    _WhichOneofArgType__epsilon: _TypeAlias = _typing.Literal["_epsilon", b"_epsilon"]  # noqa: Y015
     _WhichOneofReturnType__f_p_value: _TypeAlias = _typing.Literal["f_p_value"]  # noqa: Y015
     _WhichOneofArgType__f_p_value: _TypeAlias = _typing.Literal["_f_p_value", b"_f_p_value"]  # noqa: Y015
     _WhichOneofReturnType__f_statistic: _TypeAlias = _typing.Literal["f_statistic"]  # noqa: Y015
     _WhichOneofArgType__f_statistic: _TypeAlias = _typing.Literal["_f_statistic", b"_f_statistic"]  # noqa: Y015
+    _WhichOneofReturnType__gcv: _TypeAlias = _typing.Literal["gcv"]  # noqa: Y015
+    _WhichOneofArgType__gcv: _TypeAlias = _typing.Literal["_gcv", b"_gcv"]  # noqa: Y015
+    _WhichOneofReturnType__groups: _TypeAlias = _typing.Literal["groups"]  # noqa: Y015
+    _WhichOneofArgType__groups: _TypeAlias = _typing.Literal["_groups", b"_groups"]  # noqa: Y015
+    _WhichOneofReturnType__iterations: _TypeAlias = _typing.Literal["iterations"]  # noqa: Y015
+    _WhichOneofArgType__iterations: _TypeAlias = _typing.Literal["_iterations", b"_iterations"]  # noqa: Y015
+    _WhichOneofReturnType__kernel_sigma: _TypeAlias = _typing.Literal["kernel_sigma"]  # noqa: Y015
+    _WhichOneofArgType__kernel_sigma: _TypeAlias = _typing.Literal["_kernel_sigma", b"_kernel_sigma"]  # noqa: Y015
+    _WhichOneofReturnType__l1_ratio: _TypeAlias = _typing.Literal["l1_ratio"]  # noqa: Y015
+    _WhichOneofArgType__l1_ratio: _TypeAlias = _typing.Literal["_l1_ratio", b"_l1_ratio"]  # noqa: Y015
     _WhichOneofReturnType__log_likelihood: _TypeAlias = _typing.Literal["log_likelihood"]  # noqa: Y015
     _WhichOneofArgType__log_likelihood: _TypeAlias = _typing.Literal["_log_likelihood", b"_log_likelihood"]  # noqa: Y015
     _WhichOneofReturnType__null_deviance: _TypeAlias = _typing.Literal["null_deviance"]  # noqa: Y015
     _WhichOneofArgType__null_deviance: _TypeAlias = _typing.Literal["_null_deviance", b"_null_deviance"]  # noqa: Y015
+    _WhichOneofReturnType__penalty: _TypeAlias = _typing.Literal["penalty"]  # noqa: Y015
+    _WhichOneofArgType__penalty: _TypeAlias = _typing.Literal["_penalty", b"_penalty"]  # noqa: Y015
     _WhichOneofReturnType__r_squared: _TypeAlias = _typing.Literal["r_squared"]  # noqa: Y015
     _WhichOneofArgType__r_squared: _TypeAlias = _typing.Literal["_r_squared", b"_r_squared"]  # noqa: Y015
     _WhichOneofReturnType__rank: _TypeAlias = _typing.Literal["rank"]  # noqa: Y015
@@ -237,6 +376,18 @@ class Statistics(_message.Message):
     _WhichOneofArgType__rss: _TypeAlias = _typing.Literal["_rss", b"_rss"]  # noqa: Y015
     _WhichOneofReturnType__sigma: _TypeAlias = _typing.Literal["sigma"]  # noqa: Y015
     _WhichOneofArgType__sigma: _TypeAlias = _typing.Literal["_sigma", b"_sigma"]  # noqa: Y015
+    _WhichOneofReturnType__singletons: _TypeAlias = _typing.Literal["singletons"]  # noqa: Y015
+    _WhichOneofArgType__singletons: _TypeAlias = _typing.Literal["_singletons", b"_singletons"]  # noqa: Y015
+    _WhichOneofReturnType__size: _TypeAlias = _typing.Literal["size"]  # noqa: Y015
+    _WhichOneofArgType__size: _TypeAlias = _typing.Literal["_size", b"_size"]  # noqa: Y015
+    _WhichOneofReturnType__test_error: _TypeAlias = _typing.Literal["test_error"]  # noqa: Y015
+    _WhichOneofArgType__test_error: _TypeAlias = _typing.Literal["_test_error", b"_test_error"]  # noqa: Y015
+    _WhichOneofReturnType__test_rows: _TypeAlias = _typing.Literal["test_rows"]  # noqa: Y015
+    _WhichOneofArgType__test_rows: _TypeAlias = _typing.Literal["_test_rows", b"_test_rows"]  # noqa: Y015
+    _WhichOneofReturnType__test_standard_error: _TypeAlias = _typing.Literal["test_standard_error"]  # noqa: Y015
+    _WhichOneofArgType__test_standard_error: _TypeAlias = _typing.Literal["_test_standard_error", b"_test_standard_error"]  # noqa: Y015
+    _WhichOneofReturnType__within_r_squared: _TypeAlias = _typing.Literal["within_r_squared"]  # noqa: Y015
+    _WhichOneofArgType__within_r_squared: _TypeAlias = _typing.Literal["_within_r_squared", b"_within_r_squared"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__adjusted_r_squared) -> _WhichOneofReturnType__adjusted_r_squared | None: ...
     @_typing.overload
@@ -244,19 +395,51 @@ class Statistics(_message.Message):
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__bic) -> _WhichOneofReturnType__bic | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__centres) -> _WhichOneofReturnType__centres | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__clusters) -> _WhichOneofReturnType__clusters | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__components) -> _WhichOneofReturnType__components | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__cp) -> _WhichOneofReturnType__cp | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__cv_error) -> _WhichOneofReturnType__cv_error | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__cv_standard_error) -> _WhichOneofReturnType__cv_standard_error | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__deviance) -> _WhichOneofReturnType__deviance | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__df_absorbed) -> _WhichOneofReturnType__df_absorbed | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__df_model) -> _WhichOneofReturnType__df_model | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__df_residual) -> _WhichOneofReturnType__df_residual | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__dispersion) -> _WhichOneofReturnType__dispersion | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__effective_df) -> _WhichOneofReturnType__effective_df | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__epsilon) -> _WhichOneofReturnType__epsilon | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__f_p_value) -> _WhichOneofReturnType__f_p_value | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__f_statistic) -> _WhichOneofReturnType__f_statistic | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__gcv) -> _WhichOneofReturnType__gcv | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__groups) -> _WhichOneofReturnType__groups | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__iterations) -> _WhichOneofReturnType__iterations | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__kernel_sigma) -> _WhichOneofReturnType__kernel_sigma | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__l1_ratio) -> _WhichOneofReturnType__l1_ratio | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__log_likelihood) -> _WhichOneofReturnType__log_likelihood | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__null_deviance) -> _WhichOneofReturnType__null_deviance | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__penalty) -> _WhichOneofReturnType__penalty | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__r_squared) -> _WhichOneofReturnType__r_squared | None: ...
     @_typing.overload
@@ -267,6 +450,18 @@ class Statistics(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__rss) -> _WhichOneofReturnType__rss | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__sigma) -> _WhichOneofReturnType__sigma | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__singletons) -> _WhichOneofReturnType__singletons | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__size) -> _WhichOneofReturnType__size | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__test_error) -> _WhichOneofReturnType__test_error | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__test_rows) -> _WhichOneofReturnType__test_rows | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__test_standard_error) -> _WhichOneofReturnType__test_standard_error | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__within_r_squared) -> _WhichOneofReturnType__within_r_squared | None: ...
 
 Global___Statistics: _TypeAlias = Statistics  # noqa: Y015
 
@@ -442,6 +637,100 @@ class CovarianceBlock(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___CovarianceBlock: _TypeAlias = CovarianceBlock  # noqa: Y015
+
+@_typing.final
+class Path(_message.Message):
+    """The models that a method passed through, simplest first within each l1_ratio."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    STEPS_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    """The revision that answered, such as "cost@3"."""
+    @_builtins.property
+    def steps(self) -> _containers.RepeatedCompositeFieldContainer[Global___Statistics]:
+        """StreamCoefficients and Predict take a position in this list."""
+
+    def __init__(
+        self,
+        *,
+        model: _builtins.str = ...,
+        steps: _abc.Iterable[Global___Statistics] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "steps", b"steps"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Path: _TypeAlias = Path  # noqa: Y015
+
+@_typing.final
+class Table(_message.Message):
+    """Consecutive rows of a table."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Column(_message.Message):
+        """One of the three lists is filled."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        NAME_FIELD_NUMBER: _builtins.int
+        NUMBERS_FIELD_NUMBER: _builtins.int
+        INTEGERS_FIELD_NUMBER: _builtins.int
+        TEXTS_FIELD_NUMBER: _builtins.int
+        name: _builtins.str
+        """The column's name."""
+        @_builtins.property
+        def numbers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+            """NaN stands for null."""
+
+        @_builtins.property
+        def integers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+            """Counts and positions."""
+
+        @_builtins.property
+        def texts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+            """Names and labels."""
+
+        def __init__(
+            self,
+            *,
+            name: _builtins.str = ...,
+            numbers: _abc.Iterable[_builtins.float] | None = ...,
+            integers: _abc.Iterable[_builtins.int] | None = ...,
+            texts: _abc.Iterable[_builtins.str] | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["integers", b"integers", "name", b"name", "numbers", b"numbers", "texts", b"texts"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    COLUMNS_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    """The revision that answered, such as "cost@3"."""
+    @_builtins.property
+    def columns(self) -> _containers.RepeatedCompositeFieldContainer[Global___Table.Column]:
+        """All of one length."""
+
+    def __init__(
+        self,
+        *,
+        model: _builtins.str = ...,
+        columns: _abc.Iterable[Global___Table.Column] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "model", b"model"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Table: _TypeAlias = Table  # noqa: Y015
 
 @_typing.final
 class Anova(_message.Message):
@@ -706,25 +995,82 @@ class StreamCoefficientsRequest(_message.Message):
 
     MODEL_FIELD_NUMBER: _builtins.int
     LEVEL_FIELD_NUMBER: _builtins.int
+    STEP_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """A reference."""
     level: _builtins.float
     """Asks for confidence intervals at this level, such as 0.95."""
+    step: _builtins.int
+    """A step of the path, in place of the chosen one; negative counts from the end."""
     def __init__(
         self,
         *,
         model: _builtins.str = ...,
         level: _builtins.float | None = ...,
+        step: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_level", b"_level", "level", b"level"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_level", b"_level", "_step", b"_step", "level", b"level", "step", b"step"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_level", b"_level", "level", b"level", "model", b"model"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_level", b"_level", "_step", b"_step", "level", b"level", "model", b"model", "step", b"step"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__level: _TypeAlias = _typing.Literal["level"]  # noqa: Y015
     _WhichOneofArgType__level: _TypeAlias = _typing.Literal["_level", b"_level"]  # noqa: Y015
+    _WhichOneofReturnType__step: _TypeAlias = _typing.Literal["step"]  # noqa: Y015
+    _WhichOneofArgType__step: _TypeAlias = _typing.Literal["_step", b"_step"]  # noqa: Y015
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__level) -> _WhichOneofReturnType__level | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__step) -> _WhichOneofReturnType__step | None: ...
 
 Global___StreamCoefficientsRequest: _TypeAlias = StreamCoefficientsRequest  # noqa: Y015
+
+@_typing.final
+class GetPathRequest(_message.Message):
+    """The request of GetPath."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    """A reference."""
+    def __init__(
+        self,
+        *,
+        model: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetPathRequest: _TypeAlias = GetPathRequest  # noqa: Y015
+
+@_typing.final
+class StreamTableRequest(_message.Message):
+    """The request of StreamTable."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    """A reference."""
+    name: _builtins.str
+    """The table's name."""
+    def __init__(
+        self,
+        *,
+        model: _builtins.str = ...,
+        name: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StreamTableRequest: _TypeAlias = StreamTableRequest  # noqa: Y015
 
 @_typing.final
 class StreamCovarianceRequest(_message.Message):
@@ -802,7 +1148,7 @@ class TestHypothesesResponse(_message.Message):
     df: _builtins.int
     """Degrees of freedom of the numerator."""
     df_denominator: _builtins.int
-    """Degrees of freedom of the denominator."""
+    """Degrees of freedom of the denominator; unset if infinite, when df times F is chi-squared."""
     def __init__(
         self,
         *,
@@ -810,13 +1156,15 @@ class TestHypothesesResponse(_message.Message):
         statistic: _builtins.float = ...,
         p_value: _builtins.float = ...,
         df: _builtins.int = ...,
-        df_denominator: _builtins.int = ...,
+        df_denominator: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_df_denominator", b"_df_denominator", "df_denominator", b"df_denominator"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["df", b"df", "df_denominator", b"df_denominator", "model", b"model", "p_value", b"p_value", "statistic", b"statistic"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_df_denominator", b"_df_denominator", "df", b"df", "df_denominator", b"df_denominator", "model", b"model", "p_value", b"p_value", "statistic", b"statistic"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__df_denominator: _TypeAlias = _typing.Literal["df_denominator"]  # noqa: Y015
+    _WhichOneofArgType__df_denominator: _TypeAlias = _typing.Literal["_df_denominator", b"_df_denominator"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__df_denominator) -> _WhichOneofReturnType__df_denominator | None: ...
 
 Global___TestHypothesesResponse: _TypeAlias = TestHypothesesResponse  # noqa: Y015
 

@@ -74,6 +74,16 @@ class ModelServiceStub:
                 request_serializer=tallfit_dot_v1_dot_models__pb2.StreamCovarianceRequest.SerializeToString,
                 response_deserializer=tallfit_dot_v1_dot_models__pb2.CovarianceBlock.FromString,
                 _registered_method=True)
+        self.GetPath = channel.unary_unary(
+                '/tallfit.v1.ModelService/GetPath',
+                request_serializer=tallfit_dot_v1_dot_models__pb2.GetPathRequest.SerializeToString,
+                response_deserializer=tallfit_dot_v1_dot_models__pb2.Path.FromString,
+                _registered_method=True)
+        self.StreamTable = channel.unary_stream(
+                '/tallfit.v1.ModelService/StreamTable',
+                request_serializer=tallfit_dot_v1_dot_models__pb2.StreamTableRequest.SerializeToString,
+                response_deserializer=tallfit_dot_v1_dot_models__pb2.Table.FromString,
+                _registered_method=True)
         self.TestHypotheses = channel.unary_unary(
                 '/tallfit.v1.ModelService/TestHypotheses',
                 request_serializer=tallfit_dot_v1_dot_models__pb2.TestHypothesesRequest.SerializeToString,
@@ -142,6 +152,20 @@ class ModelServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetPath(self, request, context):
+        """Returns the statistics of each step of a tuned model's path.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def StreamTable(self, request, context):
+        """Sends one of the tables that ModelDetails names, about 1 MiB a message.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def TestHypotheses(self, request, context):
         """Tests linear hypotheses jointly, with a Wald F test.
         """
@@ -193,6 +217,16 @@ def add_ModelServiceServicer_to_server(servicer, server):
                     servicer.StreamCovariance,
                     request_deserializer=tallfit_dot_v1_dot_models__pb2.StreamCovarianceRequest.FromString,
                     response_serializer=tallfit_dot_v1_dot_models__pb2.CovarianceBlock.SerializeToString,
+            ),
+            'GetPath': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetPath,
+                    request_deserializer=tallfit_dot_v1_dot_models__pb2.GetPathRequest.FromString,
+                    response_serializer=tallfit_dot_v1_dot_models__pb2.Path.SerializeToString,
+            ),
+            'StreamTable': grpc.unary_stream_rpc_method_handler(
+                    servicer.StreamTable,
+                    request_deserializer=tallfit_dot_v1_dot_models__pb2.StreamTableRequest.FromString,
+                    response_serializer=tallfit_dot_v1_dot_models__pb2.Table.SerializeToString,
             ),
             'TestHypotheses': grpc.unary_unary_rpc_method_handler(
                     servicer.TestHypotheses,
@@ -398,6 +432,60 @@ class ModelService:
             '/tallfit.v1.ModelService/StreamCovariance',
             tallfit_dot_v1_dot_models__pb2.StreamCovarianceRequest.SerializeToString,
             tallfit_dot_v1_dot_models__pb2.CovarianceBlock.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetPath(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/tallfit.v1.ModelService/GetPath',
+            tallfit_dot_v1_dot_models__pb2.GetPathRequest.SerializeToString,
+            tallfit_dot_v1_dot_models__pb2.Path.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def StreamTable(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/tallfit.v1.ModelService/StreamTable',
+            tallfit_dot_v1_dot_models__pb2.StreamTableRequest.SerializeToString,
+            tallfit_dot_v1_dot_models__pb2.Table.FromString,
             options,
             channel_credentials,
             insecure,

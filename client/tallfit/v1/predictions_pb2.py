@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ctallfit/v1/predictions.proto\x12\ntallfit.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"z\n\x0ePredictRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x1d\n\x04rows\x18\x02 \x03(\x0b\x32\x0f.tallfit.v1.Row\x12\r\n\x05\x61rrow\x18\x03 \x01(\x0c\x12+\n\x07options\x18\x04 \x01(\x0b\x32\x1a.tallfit.v1.PredictOptions\"\x80\x01\n\x14StreamPredictRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x1d\n\x04rows\x18\x02 \x03(\x0b\x32\x0f.tallfit.v1.Row\x12\r\n\x05\x61rrow\x18\x03 \x01(\x0c\x12+\n\x07options\x18\x04 \x01(\x0b\x32\x1a.tallfit.v1.PredictOptions\"\x9c\x01\n\x0ePredictOptions\x12+\n\x08interval\x18\x01 \x01(\x0e\x32\x14.tallfit.v1.IntervalH\x00\x88\x01\x01\x12\x12\n\x05level\x18\x02 \x01(\x01H\x01\x88\x01\x01\x12\'\n\x06unseen\x18\x03 \x01(\x0e\x32\x12.tallfit.v1.UnseenH\x02\x88\x01\x01\x42\x0b\n\t_intervalB\x08\n\x06_levelB\t\n\x07_unseen\"t\n\x03Row\x12+\n\x06values\x18\x01 \x03(\x0b\x32\x1b.tallfit.v1.Row.ValuesEntry\x1a@\n\x0bValuesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.tallfit.v1.Value:\x02\x38\x01\"\xee\x01\n\x05Value\x12\x10\n\x06number\x18\x01 \x01(\x01H\x00\x12\x11\n\x07integer\x18\x02 \x01(\x03H\x00\x12\x11\n\x07\x62oolean\x18\x03 \x01(\x08H\x00\x12\x0e\n\x04text\x18\x04 \x01(\tH\x00\x12\x10\n\x06\x62inary\x18\x05 \x01(\x0cH\x00\x12/\n\ttimestamp\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.TimestampH\x00\x12\x0e\n\x04\x64\x61te\x18\x07 \x01(\tH\x00\x12(\n\x04list\x18\x08 \x01(\x0b\x32\x18.tallfit.v1.Value.LabelsH\x00\x1a\x18\n\x06Labels\x12\x0e\n\x06labels\x18\x01 \x03(\tB\x06\n\x04kind\"\\\n\x0fPredictResponse\x12\r\n\x05model\x18\x01 \x01(\t\x12+\n\x0bpredictions\x18\x02 \x03(\x0b\x32\x16.tallfit.v1.Prediction\x12\r\n\x05\x61rrow\x18\x03 \x01(\x0c\"\x90\x01\n\nPrediction\x12\x17\n\nprediction\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x12\n\x05lower\x18\x02 \x01(\x01H\x01\x88\x01\x01\x12\x12\n\x05upper\x18\x03 \x01(\x01H\x02\x88\x01\x01\x12\x13\n\x06reason\x18\x04 \x01(\tH\x03\x88\x01\x01\x42\r\n\x0b_predictionB\x08\n\x06_lowerB\x08\n\x06_upperB\t\n\x07_reason*V\n\x08Interval\x12\x18\n\x14INTERVAL_UNSPECIFIED\x10\x00\x12\x17\n\x13INTERVAL_CONFIDENCE\x10\x01\x12\x17\n\x13INTERVAL_PREDICTION\x10\x02*F\n\x06Unseen\x12\x16\n\x12UNSEEN_UNSPECIFIED\x10\x00\x12\x10\n\x0cUNSEEN_ERROR\x10\x01\x12\x12\n\x0eUNSEEN_AVERAGE\x10\x02\x32\xb5\x01\n\x11PredictionService\x12G\n\x07Predict\x12\x1a.tallfit.v1.PredictRequest\x1a\x1b.tallfit.v1.PredictResponse\"\x03\x90\x02\x01\x12W\n\rStreamPredict\x12 .tallfit.v1.StreamPredictRequest\x1a\x1b.tallfit.v1.PredictResponse\"\x03\x90\x02\x01(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ctallfit/v1/predictions.proto\x12\ntallfit.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"z\n\x0ePredictRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x1d\n\x04rows\x18\x02 \x03(\x0b\x32\x0f.tallfit.v1.Row\x12\r\n\x05\x61rrow\x18\x03 \x01(\x0c\x12+\n\x07options\x18\x04 \x01(\x0b\x32\x1a.tallfit.v1.PredictOptions\"\x80\x01\n\x14StreamPredictRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x1d\n\x04rows\x18\x02 \x03(\x0b\x32\x0f.tallfit.v1.Row\x12\r\n\x05\x61rrow\x18\x03 \x01(\x0c\x12+\n\x07options\x18\x04 \x01(\x0b\x32\x1a.tallfit.v1.PredictOptions\"\xe9\x01\n\x0ePredictOptions\x12+\n\x08interval\x18\x01 \x01(\x0e\x32\x14.tallfit.v1.IntervalH\x00\x88\x01\x01\x12\x12\n\x05level\x18\x02 \x01(\x01H\x01\x88\x01\x01\x12\'\n\x06unseen\x18\x03 \x01(\x0e\x32\x12.tallfit.v1.UnseenH\x02\x88\x01\x01\x12%\n\x05scale\x18\x04 \x01(\x0e\x32\x11.tallfit.v1.ScaleH\x03\x88\x01\x01\x12\x11\n\x04step\x18\x05 \x01(\x05H\x04\x88\x01\x01\x42\x0b\n\t_intervalB\x08\n\x06_levelB\t\n\x07_unseenB\x08\n\x06_scaleB\x07\n\x05_step\"t\n\x03Row\x12+\n\x06values\x18\x01 \x03(\x0b\x32\x1b.tallfit.v1.Row.ValuesEntry\x1a@\n\x0bValuesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.tallfit.v1.Value:\x02\x38\x01\"\xee\x01\n\x05Value\x12\x10\n\x06number\x18\x01 \x01(\x01H\x00\x12\x11\n\x07integer\x18\x02 \x01(\x03H\x00\x12\x11\n\x07\x62oolean\x18\x03 \x01(\x08H\x00\x12\x0e\n\x04text\x18\x04 \x01(\tH\x00\x12\x10\n\x06\x62inary\x18\x05 \x01(\x0cH\x00\x12/\n\ttimestamp\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.TimestampH\x00\x12\x0e\n\x04\x64\x61te\x18\x07 \x01(\tH\x00\x12(\n\x04list\x18\x08 \x01(\x0b\x32\x18.tallfit.v1.Value.LabelsH\x00\x1a\x18\n\x06Labels\x12\x0e\n\x06labels\x18\x01 \x03(\tB\x06\n\x04kind\"\\\n\x0fPredictResponse\x12\r\n\x05model\x18\x01 \x01(\t\x12+\n\x0bpredictions\x18\x02 \x03(\x0b\x32\x16.tallfit.v1.Prediction\x12\r\n\x05\x61rrow\x18\x03 \x01(\x0c\"\x90\x01\n\nPrediction\x12\x17\n\nprediction\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x12\n\x05lower\x18\x02 \x01(\x01H\x01\x88\x01\x01\x12\x12\n\x05upper\x18\x03 \x01(\x01H\x02\x88\x01\x01\x12\x13\n\x06reason\x18\x04 \x01(\tH\x03\x88\x01\x01\x42\r\n\x0b_predictionB\x08\n\x06_lowerB\x08\n\x06_upperB\t\n\x07_reason*V\n\x05Scale\x12\x15\n\x11SCALE_UNSPECIFIED\x10\x00\x12\x12\n\x0eSCALE_RESPONSE\x10\x01\x12\x0e\n\nSCALE_LINK\x10\x02\x12\x12\n\x0eSCALE_ORIGINAL\x10\x03*V\n\x08Interval\x12\x18\n\x14INTERVAL_UNSPECIFIED\x10\x00\x12\x17\n\x13INTERVAL_CONFIDENCE\x10\x01\x12\x17\n\x13INTERVAL_PREDICTION\x10\x02*F\n\x06Unseen\x12\x16\n\x12UNSEEN_UNSPECIFIED\x10\x00\x12\x10\n\x0cUNSEEN_ERROR\x10\x01\x12\x12\n\x0eUNSEEN_AVERAGE\x10\x02\x32\xb5\x01\n\x11PredictionService\x12G\n\x07Predict\x12\x1a.tallfit.v1.PredictRequest\x1a\x1b.tallfit.v1.PredictResponse\"\x03\x90\x02\x01\x12W\n\rStreamPredict\x12 .tallfit.v1.StreamPredictRequest\x1a\x1b.tallfit.v1.PredictResponse\"\x03\x90\x02\x01(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,28 +38,30 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PREDICTIONSERVICE'].methods_by_name['Predict']._serialized_options = b'\220\002\001'
   _globals['_PREDICTIONSERVICE'].methods_by_name['StreamPredict']._loaded_options = None
   _globals['_PREDICTIONSERVICE'].methods_by_name['StreamPredict']._serialized_options = b'\220\002\001'
-  _globals['_INTERVAL']._serialized_start=1091
-  _globals['_INTERVAL']._serialized_end=1177
-  _globals['_UNSEEN']._serialized_start=1179
-  _globals['_UNSEEN']._serialized_end=1249
+  _globals['_SCALE']._serialized_start=1168
+  _globals['_SCALE']._serialized_end=1254
+  _globals['_INTERVAL']._serialized_start=1256
+  _globals['_INTERVAL']._serialized_end=1342
+  _globals['_UNSEEN']._serialized_start=1344
+  _globals['_UNSEEN']._serialized_end=1414
   _globals['_PREDICTREQUEST']._serialized_start=77
   _globals['_PREDICTREQUEST']._serialized_end=199
   _globals['_STREAMPREDICTREQUEST']._serialized_start=202
   _globals['_STREAMPREDICTREQUEST']._serialized_end=330
   _globals['_PREDICTOPTIONS']._serialized_start=333
-  _globals['_PREDICTOPTIONS']._serialized_end=489
-  _globals['_ROW']._serialized_start=491
-  _globals['_ROW']._serialized_end=607
-  _globals['_ROW_VALUESENTRY']._serialized_start=543
-  _globals['_ROW_VALUESENTRY']._serialized_end=607
-  _globals['_VALUE']._serialized_start=610
-  _globals['_VALUE']._serialized_end=848
-  _globals['_VALUE_LABELS']._serialized_start=816
-  _globals['_VALUE_LABELS']._serialized_end=840
-  _globals['_PREDICTRESPONSE']._serialized_start=850
-  _globals['_PREDICTRESPONSE']._serialized_end=942
-  _globals['_PREDICTION']._serialized_start=945
-  _globals['_PREDICTION']._serialized_end=1089
-  _globals['_PREDICTIONSERVICE']._serialized_start=1252
-  _globals['_PREDICTIONSERVICE']._serialized_end=1433
+  _globals['_PREDICTOPTIONS']._serialized_end=566
+  _globals['_ROW']._serialized_start=568
+  _globals['_ROW']._serialized_end=684
+  _globals['_ROW_VALUESENTRY']._serialized_start=620
+  _globals['_ROW_VALUESENTRY']._serialized_end=684
+  _globals['_VALUE']._serialized_start=687
+  _globals['_VALUE']._serialized_end=925
+  _globals['_VALUE_LABELS']._serialized_start=893
+  _globals['_VALUE_LABELS']._serialized_end=917
+  _globals['_PREDICTRESPONSE']._serialized_start=927
+  _globals['_PREDICTRESPONSE']._serialized_end=1019
+  _globals['_PREDICTION']._serialized_start=1022
+  _globals['_PREDICTION']._serialized_end=1166
+  _globals['_PREDICTIONSERVICE']._serialized_start=1417
+  _globals['_PREDICTIONSERVICE']._serialized_end=1598
 # @@protoc_insertion_point(module_scope)

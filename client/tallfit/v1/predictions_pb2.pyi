@@ -20,6 +20,32 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _Scale:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _ScaleEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Scale.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    SCALE_UNSPECIFIED: _Scale.ValueType  # 0
+    SCALE_RESPONSE: _Scale.ValueType  # 1
+    """That of the formula's left side."""
+    SCALE_LINK: _Scale.ValueType  # 2
+    """That of the linear predictor: log odds, or the log of the mean."""
+    SCALE_ORIGINAL: _Scale.ValueType  # 3
+    """That of y in a model of log(y), with the bias of exponentiating taken out."""
+
+class Scale(_Scale, metaclass=_ScaleEnumTypeWrapper):
+    """A scale of predictions."""
+
+SCALE_UNSPECIFIED: Scale.ValueType  # 0
+SCALE_RESPONSE: Scale.ValueType  # 1
+"""That of the formula's left side."""
+SCALE_LINK: Scale.ValueType  # 2
+"""That of the linear predictor: log odds, or the log of the mean."""
+SCALE_ORIGINAL: Scale.ValueType  # 3
+"""That of y in a model of log(y), with the bias of exponentiating taken out."""
+Global___Scale: _TypeAlias = Scale  # noqa: Y015
+
 class _Interval:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -149,33 +175,49 @@ class PredictOptions(_message.Message):
     INTERVAL_FIELD_NUMBER: _builtins.int
     LEVEL_FIELD_NUMBER: _builtins.int
     UNSEEN_FIELD_NUMBER: _builtins.int
+    SCALE_FIELD_NUMBER: _builtins.int
+    STEP_FIELD_NUMBER: _builtins.int
     interval: Global___Interval.ValueType
     """Add limits for the mean (confidence) or for a new observation (prediction)."""
     level: _builtins.float
     """Coverage of the interval. Default: 0.95."""
     unseen: Global___Unseen.ValueType
     """What to do with a level that the fit never saw. Default: give that row no prediction."""
+    scale: Global___Scale.ValueType
+    """The scale of the predictions. Default: response."""
+    step: _builtins.int
+    """A step of the model's path, in place of the chosen one; negative counts from the end."""
     def __init__(
         self,
         *,
         interval: Global___Interval.ValueType | None = ...,
         level: _builtins.float | None = ...,
         unseen: Global___Unseen.ValueType | None = ...,
+        scale: Global___Scale.ValueType | None = ...,
+        step: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_interval", b"_interval", "_level", b"_level", "_unseen", b"_unseen", "interval", b"interval", "level", b"level", "unseen", b"unseen"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_interval", b"_interval", "_level", b"_level", "_scale", b"_scale", "_step", b"_step", "_unseen", b"_unseen", "interval", b"interval", "level", b"level", "scale", b"scale", "step", b"step", "unseen", b"unseen"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_interval", b"_interval", "_level", b"_level", "_unseen", b"_unseen", "interval", b"interval", "level", b"level", "unseen", b"unseen"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_interval", b"_interval", "_level", b"_level", "_scale", b"_scale", "_step", b"_step", "_unseen", b"_unseen", "interval", b"interval", "level", b"level", "scale", b"scale", "step", b"step", "unseen", b"unseen"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__interval: _TypeAlias = _typing.Literal["interval"]  # noqa: Y015
     _WhichOneofArgType__interval: _TypeAlias = _typing.Literal["_interval", b"_interval"]  # noqa: Y015
     _WhichOneofReturnType__level: _TypeAlias = _typing.Literal["level"]  # noqa: Y015
     _WhichOneofArgType__level: _TypeAlias = _typing.Literal["_level", b"_level"]  # noqa: Y015
+    _WhichOneofReturnType__scale: _TypeAlias = _typing.Literal["scale"]  # noqa: Y015
+    _WhichOneofArgType__scale: _TypeAlias = _typing.Literal["_scale", b"_scale"]  # noqa: Y015
+    _WhichOneofReturnType__step: _TypeAlias = _typing.Literal["step"]  # noqa: Y015
+    _WhichOneofArgType__step: _TypeAlias = _typing.Literal["_step", b"_step"]  # noqa: Y015
     _WhichOneofReturnType__unseen: _TypeAlias = _typing.Literal["unseen"]  # noqa: Y015
     _WhichOneofArgType__unseen: _TypeAlias = _typing.Literal["_unseen", b"_unseen"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__interval) -> _WhichOneofReturnType__interval | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__level) -> _WhichOneofReturnType__level | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__scale) -> _WhichOneofReturnType__scale | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__step) -> _WhichOneofReturnType__step | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__unseen) -> _WhichOneofReturnType__unseen | None: ...
 

@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import dask
@@ -66,6 +67,14 @@ class Cluster:
     def threads(self) -> int:
         """Return how many tasks can run at once; 0 while there is no worker."""
         return sum(self.client().nthreads().values()) if self._address else self._workers
+
+    def on_each_worker(self, function: Callable[[], None]) -> None:
+        """For tidying up, so a worker or scheduler that has gone is no failure."""
+        if self._address is None:
+            function()
+        elif self._client and self._client.status == "running":
+            with suppress(OSError):
+                self._client.run(function, on_error="ignore")
 
     def close(self) -> None:
         with self._lock:

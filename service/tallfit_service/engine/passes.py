@@ -1,18 +1,25 @@
 """Passes over the rows of one fit. Every statistic is computed by `Passes.run`."""
 
 import threading
-from collections.abc import Callable, Sequence
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from math import ceil
 from typing import Any, TypeVar
+
+import numpy as np
 
 from tallfit_service.data.dataset import File
 from tallfit_service.data.footers import Footer, read_footers
-from tallfit_service.data.fragments import cut
+from tallfit_service.data.fragments import Fragment, cut
 from tallfit_service.data.reader import Scan
 from tallfit_service.design.design import Design
 from tallfit_service.design.levels import Levels
 from tallfit_service.design.limits import WidthLimit
+from tallfit_service.design.rows import Rows
+from tallfit_service.engine import pins
 from tallfit_service.engine.cluster import Cluster
 from tallfit_service.engine.schedule import Schedule
 from tallfit_service.engine.tasks import Tally, Work, merge_tallies, reduce_fragments
@@ -20,6 +27,7 @@ from tallfit_service.progress import Monitor, Progress
 from tallfit_service.stats.accumulator import Accumulator, S
 
 _FOOTERS_PER_TASK = 250
+_SAMPLED_GROUPS = 16
 
 T = TypeVar("T")
 
@@ -37,10 +45,25 @@ def footers_of(paths: list[str], cluster: Cluster, monitor: Monitor) -> list[Foo
 
 class Passes:
     def __init__(self, cluster: Cluster, files: Sequence[File], monitor: Monitor) -> None:
-        self._cluster, self._files, self._monitor = cluster, files, monitor
+        self._cluster, self.files, self._monitor = cluster, files, monitor
         self._threads = cluster.threads() or cluster.local_threads
         self.rows = sum(sum(file.group_rows) for file in files)
         self.count = 0
+        self._pin_bytes = 0
+        self._pinned: tuple[str, Design, Sequence[Levels]] | None = None
+        self._workers: dict[int, str] = {}
+
+    def pin(self, nbytes: int) -> None:
+        """Let each worker keep this much of the rows that the next pass at fixed levels encodes.
+
+        Later passes of the same design and levels use them, so accumulators must not change them.
+        """
+        self._pin_bytes = nbytes
+
+    def release(self) -> None:
+        if self._pinned:
+            name, self._pinned = self._pinned[0], None
+            self._cluster.on_each_worker(partial(pins.release, name))
 
     def run(
         self,
@@ -50,33 +73,72 @@ class Passes:
         levels: Sequence[Levels] | None = None,
         limit: WidthLimit | None = None,
         progress: Progress | None = None,
+        sample: int | None = None,
+        annotate: Callable[[Rows], dict[str, np.ndarray]] | None = None,
     ) -> Tally[S]:
-        """Give each task an accumulator from `start`, feed it batches, and merge the results."""
-        self.count += 1
-        tasks = cut(self._files, len(design.columns), self._threads)
-        row_bytes = 8 * design.layout.width + 4 * len(design.factors)
-        recipe = design.recipe
-        scan = Scan(
+        """Give each task an accumulator from `start`, feed it batches, and merge the results.
+
+        `sample` asks for only about that many rows, from all over the data. `annotate` adds to
+        each batch's extras from the raw rows.
+        """
+        tasks = cut(self.files, len(design.columns), self._threads)
+        if sample is not None and sample < self.rows:
+            tasks, sample = _thin(tasks, sample, self._threads)
+        else:
+            sample = None
+        name = None if sample or annotate else self._pins_for(design, levels)
+        work = Work(
+            design,
+            self._scan(design, tasks),
+            start,
+            levels,
+            limit or WidthLimit(),
+            sample,
+            annotate,
+            name,
+            self._pin_bytes,
+        )
+        with self._pass(work, tasks, progress) as (schedule, shared, leaves):
+            merge = partial(schedule.submit, merge_tallies, shared, priority=1)
+            tally = schedule.reduce(leaves, merge, window=2 * self._threads + 2)
+        self._workers = tally.workers or self._workers
+        return tally
+
+    def _pins_for(self, design: Design, levels: Sequence[Levels] | None) -> str | None:
+        if self._pin_bytes and levels is not None and not self._pinned:
+            self._pinned = uuid.uuid4().hex, design, levels
+        if self._pinned and self._pinned[1] is design and self._pinned[2] is levels:
+            return self._pinned[0]
+        return None
+
+    def _scan(self, design: Design, tasks: Sequence[object]) -> Scan:
+        recipe, row_bytes = design.recipe, 8 * design.layout.width + 4 * len(design.factors)
+        return Scan(
             design.columns, recipe.types, recipe.where, row_bytes, len(tasks) < self._threads
         )
+
+    @contextmanager
+    def _pass(
+        self, work: Work[Any], tasks: list[list[Fragment]], progress: Progress | None
+    ) -> Iterator[tuple[Schedule, Any, list[Callable[[], Any]]]]:
+        """Yield a schedule, the work as its tasks take it, and a call to submit each task."""
+        self.count += 1
         meter = _Meter(self._monitor, progress or Progress("reading"), self.count, self.rows)
         with Schedule(self._cluster, self._monitor.check) as schedule:
-            work: Any = Work(schedule.name, design, scan, start, levels, limit or WidthLimit())
-            if len(tasks) > 1:  # sent once, by a task that Dask can repeat if its worker dies
-                work = schedule.submit(_same, work)
+            # Sent once, by a task that Dask can repeat if its worker dies.
+            shared = schedule.submit(_same, work) if len(tasks) > 1 else work
 
             def leaf(number: int) -> Any:
-                rows = sum(fragment.rows for fragment in tasks[number])
-                then = partial(meter.record, number, rows)
-                return schedule.submit(reduce_fragments, work, number, tasks[number], then=then)
+                done = partial(meter.record, number, sum(part.rows for part in tasks[number]))
+                place: dict[str, Any] = {}
+                if work.pins and number in self._workers:
+                    place = {"workers": [self._workers[number]], "allow_other_workers": True}
+                arguments = shared, schedule.name, number, tasks[number]
+                return schedule.submit(reduce_fragments, *arguments, then=done, **place)
 
             self._cluster.listeners[schedule.name] = meter.record
             try:
-                return schedule.reduce(
-                    [partial(leaf, number) for number in range(len(tasks))],
-                    lambda parts: schedule.submit(merge_tallies, work, *parts, priority=1),
-                    window=2 * self._threads + 2,
-                )
+                yield schedule, shared, [partial(leaf, number) for number in range(len(tasks))]
             finally:
                 del self._cluster.listeners[schedule.name]
 
@@ -96,6 +158,16 @@ class _Meter:
                 self._by_task[task] = rows
                 self._done += rows - before
                 self._monitor.report(replace(self._progress, rows_done=self._done))
+
+
+def _thin(tasks: list[list[Fragment]], rows: int, threads: int) -> tuple[list[list[Fragment]], int]:
+    """Choose row groups from all over the data; return their tasks and the rows to take of each."""
+    groups = [(part, group) for task in tasks for part in task for group in part.groups]
+    typical = sum(part.rows for task in tasks for part in task) / len(groups)
+    count = min(len(groups), max(_SAMPLED_GROUPS, ceil(rows / typical)))
+    chosen = [groups[k * len(groups) // count] for k in range(count)]
+    parts = [replace(part, groups=range(group, group + 1)) for part, group in chosen]
+    return [parts[k::threads] for k in range(min(threads, count))], ceil(rows / count)
 
 
 def _same(value: T) -> T:

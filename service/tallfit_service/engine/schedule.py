@@ -76,7 +76,7 @@ class Schedule:
     def reduce(
         self,
         leaves: Sequence[Callable[[], Future[Any]]],
-        merge: Callable[[list[Future[Any]]], Future[Any]],
+        merge: Callable[..., Future[Any]],
         window: int,
     ) -> Any:
         """Start the leaves in order and merge neighbours, so rounding does not depend on timing.
@@ -90,11 +90,11 @@ class Schedule:
             depth = 0
             while len(levels[depth]) == FAN_IN:
                 levels += [[]] * (depth + 1 == len(levels))
-                levels[depth + 1].append(merge(levels[depth]))
+                levels[depth + 1].append(merge(*levels[depth]))
                 levels[depth] = []
                 depth += 1
         rest = [future for level in reversed(levels) for future in level]
-        root = rest[0] if len(rest) == 1 else merge(rest)
+        root = rest[0] if len(rest) == 1 else merge(*rest)
         del levels, rest
         self.drain()
         return root.result()

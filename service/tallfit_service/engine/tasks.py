@@ -1,11 +1,13 @@
 """What runs on the workers: reduce some fragments to a statistic, and merge statistics."""
 
+import sys
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Generic
 
+import numpy as np
 from distributed import get_worker
 from threadpoolctl import threadpool_limits
 
@@ -16,8 +18,11 @@ from tallfit_service.design.design import Design
 from tallfit_service.design.encoder import RowCounts, TrainingEncoder, empty_levels
 from tallfit_service.design.levels import Labels, Levels
 from tallfit_service.design.limits import WidthLimit
+from tallfit_service.design.rows import Rows
+from tallfit_service.engine import pins
 from tallfit_service.errors import Aborted, Cancelled
 from tallfit_service.stats.accumulator import Accumulator, S
+from tallfit_service.stats.batch import Batch
 
 PROGRESS_TOPIC = "tallfit-progress"
 _PROGRESS_SECONDS = 0.5
@@ -27,12 +32,15 @@ _PROGRESS_SECONDS = 0.5
 class Work(Generic[S]):
     """One pass, as every task of it sees it."""
 
-    name: str
     design: Design
     scan: Scan
     start: Callable[[], Accumulator[S]]
     levels: Sequence[Levels] | None  # None: find them
     limit: WidthLimit
+    sample: int | None = None  # rows to take from the head of each fragment
+    annotate: Callable[[Rows], dict[str, np.ndarray]] | None = None
+    pins: str | None = None  # keep the encoded batches under this name
+    pin_bytes: int = 0
 
 
 @dataclass(frozen=True)
@@ -41,6 +49,7 @@ class Tally(Generic[S]):
     labels: list[Labels]  # of the codes in `value`; empty if the pass was given its levels
     counts: RowCounts
     nbytes: int
+    workers: dict[int, str]  # where each task ran, if it pinned its rows
 
     def __sizeof__(self) -> int:  # Dask moves the smaller inputs of a merge
         return self.nbytes
@@ -52,26 +61,48 @@ def use_one_blas_thread() -> None:
     threadpool_limits(1)
 
 
-def reduce_fragments(work: Work[S], task: int, fragments: Sequence[Fragment]) -> Tally[S]:
+def reduce_fragments(
+    work: Work[S], name: str, task: int, fragments: Sequence[Fragment]
+) -> Tally[S]:
     use_one_blas_thread()
     encoder, accumulator = TrainingEncoder(work.design, work.levels), work.start()
-    heartbeat = _Heartbeat(work.name, task)
-    for fragment in fragments:
-        for rows in read(fragment, work.scan):
-            if isinstance(rows, int):
-                encoder.counts += RowCounts(read=rows, filtered=rows)
-            elif len(batch := encoder.encode(rows, fragment.file.digest, rows.first_row)):
+    heartbeat = _Heartbeat(name, task)
+    for number, fragment in enumerate(fragments):
+        batches = _batches(work, encoder, fragment)
+        if work.pins:
+            key = work.pins, task, number
+            batches = pins.through(key, batches, encoder, fragment, work.pin_bytes)
+        for batch in batches:
+            if len(batch):
                 if encoder.grow:
                     work.limit.check(work.design, encoder.levels, accumulator.nbytes)
-                elif batch.codes.min(initial=0) < 0:
-                    message = f"{fragment.file.path} changed while the fit was reading it."
-                    raise Aborted(message, "FILE_CHANGED", "data")
                 accumulator.add(batch)
             heartbeat(encoder.counts.read)
-    return _tally(work, accumulator, encoder.levels, encoder.counts)
+    workers = {task: get_worker().address} if work.pins else {}
+    return _tally(work, accumulator, encoder.levels, encoder.counts, workers)
+
+
+def _batches(work: Work[S], encoder: TrainingEncoder, fragment: Fragment) -> Iterator[Batch]:
+    enough = encoder.counts.kept + (work.sample or sys.maxsize)
+    for rows in read(fragment, work.scan):
+        if isinstance(rows, int):
+            encoder.counts += RowCounts(read=rows, filtered=rows)
+            continue
+        batch = encoder.encode(rows, fragment.file.digest, rows.first_row)
+        if not encoder.grow and batch.codes.min(initial=0) < 0:
+            message = f"{fragment.file.path} changed while the fit was reading it."
+            raise Aborted(message, "FILE_CHANGED", "data")
+        if work.annotate and len(batch):
+            batch = replace(batch, extras={**batch.extras, **work.annotate(rows)})
+        if (excess := encoder.counts.kept - enough) >= 0:
+            encoder.counts.kept = enough
+            yield batch.take(np.arange(len(batch) - excess))
+            return
+        yield batch
 
 
 def merge_tallies(work: Work[S], *tallies: Tally[S]) -> Tally[S]:
+    use_one_blas_thread()
     levels, accumulator, counts = (
         work.levels or empty_levels(work.design),
         work.start(),
@@ -84,14 +115,19 @@ def merge_tallies(work: Work[S], *tallies: Tally[S]) -> Tally[S]:
             work.limit.check(work.design, levels, accumulator.nbytes)
         accumulator.absorb(tally.value, relabel, tuple(map(len, levels)))
         counts += tally.counts
-    return _tally(work, accumulator, levels, counts)
+    workers = {task: address for tally in tallies for task, address in tally.workers.items()}
+    return _tally(work, accumulator, levels, counts, workers)
 
 
 def _tally(
-    work: Work[S], accumulator: Accumulator[S], levels: Sequence[Levels], counts: RowCounts
+    work: Work[S],
+    accumulator: Accumulator[S],
+    levels: Sequence[Levels],
+    counts: RowCounts,
+    workers: dict[int, str],
 ) -> Tally[S]:
     labels = [known.labels for known in levels] if work.levels is None else []
-    return Tally(accumulator.finish(), labels, counts, accumulator.nbytes)
+    return Tally(accumulator.finish(), labels, counts, accumulator.nbytes, workers)
 
 
 class _Heartbeat:

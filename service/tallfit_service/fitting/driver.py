@@ -24,4 +24,8 @@ def fit(
     budget = min(spec.memory_budget or ceiling, ceiling)
     module, function = METHODS[spec.method].driver.split(":")
     driver = getattr(import_module(f"{__package__}.{module}"), function)
-    return driver(prepare(spec, cluster, monitor, budget, today))
+    problem = prepare(spec, cluster, monitor, budget, today)
+    try:
+        return driver(problem)
+    finally:
+        problem.passes.release()

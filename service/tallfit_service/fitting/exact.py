@@ -16,6 +16,7 @@ from tallfit_service.design.coding import Coding
 from tallfit_service.design.expression import Column
 from tallfit_service.design.limits import WidthLimit
 from tallfit_service.fitting.problem import Problem
+from tallfit_service.model.linear import Linear
 from tallfit_service.progress import Progress
 from tallfit_service.solvers.least_squares import LeastSquares
 from tallfit_service.solvers.triangular import cholesky, retriangulate
@@ -35,9 +36,15 @@ _QR_NOISE = 1e-12  # what factoring may add to a column, as a share of its lengt
 @dataclass(frozen=True, eq=False)
 class ExactFit:
     gram: Gram
-    columns: np.ndarray  # those of the model that have rows, in layout order
+    used: np.ndarray  # which of the model's columns were solved for
+    columns: np.ndarray  # their places in the layout
     solution: LeastSquares
     noise: np.ndarray  # per column: the length of the rounding that it was stored with
+
+    def linear(self, coding: Coding) -> Linear:
+        effects, centre = np.zeros(len(self.gram)), self.gram.mean * self.gram.centred
+        effects[self.columns] = self.solution.slopes
+        return Linear(coding, effects, centre, float(centre[self.gram.response]))
 
 
 def exact_limit(budget: int) -> WidthLimit:
@@ -49,13 +56,20 @@ def exact_limit(budget: int) -> WidthLimit:
 
 
 def solve_exactly(
-    problem: Problem, gram: Gram, coding: Coding, reweigh: Callable[[Batch], Batch] | None = None
+    problem: Problem,
+    gram: Gram,
+    coding: Coding,
+    reweigh: Callable[[Batch], Batch] | None = None,
+    chosen: np.ndarray | None = None,
 ) -> ExactFit:
-    """`reweigh` gives a batch the response and weights of `gram`, if they are not its own."""
-    columns = coding.index[coding.index >= 0]
-    products = coding.products[coding.index >= 0]
+    """`reweigh` gives a batch the response and weights of `gram`, if they are not its own.
+
+    It may also drop rows. `chosen` marks the model's columns to use, by default all.
+    """
+    used = coding.index >= 0 if chosen is None else (coding.index >= 0) & chosen
+    columns, products = coding.index[used], coding.products[used]
     squares, lengths = gram.squares[columns], np.sqrt(gram.diagonal[columns])
-    noise = _storage_noise(coding, gram, columns, products)
+    noise = storage_noise(coding, gram, columns, products)
     floors = np.maximum(_GRAM_FLOOR * squares, noise**2)
     # Indicators' pivots are small or zero for structural reasons; their error follows the total.
     counted = np.clip(1e-13 * gram.weight, _GRAM_FLOOR * squares, 1e-3 * squares)
@@ -72,7 +86,8 @@ def solve_exactly(
     # The residual is what is left when terms of this size cancel.
     cancelled = gram.squares[gram.response] + solution.slopes[numeric] ** 2 @ squares[numeric]
     residual_matters = (
-        reweigh is None and gram.moments.observations > np.sum(~solution.aliased) + gram.centred
+        problem.spec.family == "gaussian"
+        and gram.moments.observations > np.sum(~solution.aliased) + gram.centred
     )
     if doubtful.any() or (residual_matters and cancelled > _TOLERATED_LOSS * solution.rss):
         del triangle, solution
@@ -81,10 +96,10 @@ def solve_exactly(
         own, borrowed = np.maximum(_QR_FLOOR * lengths, noise), _QR_NOISE * lengths + noise
         retriangulate(triangle, np.append(own, 0), np.append(borrowed, 0), problem.compute)
         solution = LeastSquares.of(triangle, lengths, problem.compute)
-    return ExactFit(gram, columns, solution, noise)
+    return ExactFit(gram, used, columns, solution, noise)
 
 
-def _storage_noise(
+def storage_noise(
     coding: Coding, gram: Gram, columns: np.ndarray, products: np.ndarray
 ) -> np.ndarray:
     """A total saved as float32 differs from the sum of its parts, but only by this much."""

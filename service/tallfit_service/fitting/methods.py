@@ -34,7 +34,7 @@ class Method:
     every_level: bool = True
 
 
-_OLS = {"by", "covariance", "cluster", "variance", "exposure", "max_iterations"}
+_OLS = {"by", "covariance", "cluster", "variance", "exposure", "max_iterations", "anova"}
 _PENALTY, _SELECT = "penalized:fit_penalized", "selection:fit_selection"
 _RIDGE, _LASSO = _PENALIZED | _CONVEX, _SPARSE | _CONVEX
 METHODS = {
@@ -73,7 +73,7 @@ _CLASHES = [
     ("penalty", "penalties"), ("penalty", "bound"), ("bound", "penalties"), ("size", "f_enter"),
     ("size", "penalty"), ("offset", "exposure"), ("folds", "fold_column"), ("folds", "validation"),
     ("fold_column", "fold_by"), ("fold_column", "validation"), ("by", "cluster"),
-    ("by", "variance"), ("by", "inference"), ("by", "test"), ("inference", "relax"),
+    ("by", "variance"), ("by", "inference"), ("by", "test"), ("inference", "relax"), ("inference", "test"),
     *((step, "criterion") for step in sorted(STEP_OPTIONS)),
 ]  # fmt: skip
 _GAUSSIAN_ONLY = _SCREENING | {"by", "variance", "inference", "bound"}
@@ -95,11 +95,15 @@ def check_options(given: Mapping[str, Any], absorbs: bool) -> None:
             _refuse("family", f"The method {name} takes only the gaussian family.")
         for option in sorted(_GAUSSIAN_ONLY & set(given)):
             _refuse(option, f"{option} applies only to the gaussian family.")
+    if "anova" in given and (family == "gaussian" or absorbs):
+        _refuse("anova", "anova applies only to the other families, with no absorbed effects.")
     if "exposure" in given and family not in ("poisson", "gamma"):
         _refuse("exposure", "exposure applies only to the poisson and gamma families.")
     if given.get("criterion") in ("aic", "bic", "cp", "gcv"):
         for option in sorted(FOLD_OPTIONS - {"fold_by"} & set(given)):
             _refuse(option, f"{option} does not apply to the criterion {given['criterion']}.")
+    if given.get("criterion") == "cv_1se" and "validation" in given:
+        _refuse("criterion", "cv_1se needs several folds, and a validation set is one.")
     if given.get("cluster") and given.get("covariance") in ("classical", "hc2", "hc3"):
         _refuse("covariance", "With cluster, the covariance is hc1 (the default) or hc0.")
     if name == "ols" and family == "gaussian" and "max_iterations" in given and not absorbs:

@@ -3,6 +3,9 @@
 import re
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
+from tallfit_service.design.coding import Coding
 from tallfit_service.design.design import Design
 from tallfit_service.design.encoder import RowCounts
 from tallfit_service.design.expression import quote
@@ -50,13 +53,16 @@ def about_rows(counts: RowCounts) -> Iterator[Notice]:
         yield Notice("zero_weights", f"Dropped {counted(counts.weightless, 'row')} of weight zero.")
 
 
-def about_aliased(names: Sequence[str], count: int) -> Iterator[Notice]:
-    """`names` holds at least the first few."""
-    if count:
+def columns_named(coding: Coding, columns: np.ndarray) -> str:
+    return listed([coding.names(k, k + 1)[0] for k in columns[:_LISTED]], len(columns))
+
+
+def about_aliased(coding: Coding, columns: np.ndarray) -> Iterator[Notice]:
+    if len(columns):
         yield Notice(
             "aliased",
-            f"No estimate for {counted(count, 'aliased column')}, constant or determined by "
-            f"earlier ones: {listed(names, count)}.",
+            f"No estimate for {counted(len(columns), 'aliased column')}, constant or determined by "
+            f"earlier ones: {columns_named(coding, columns)}.",
         )
 
 

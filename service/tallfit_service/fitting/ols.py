@@ -1,63 +1,46 @@
 """Ordinary and weighted least squares, with the statistics of R's summary.lm and anova.lm."""
 
-from functools import partial
+from collections.abc import Callable
 
 import numpy as np
 from scipy import special
 
-from tallfit_service.fitting import notices
+from tallfit_service.design.coding import Coding
+from tallfit_service.fitting.estimates import save_estimates
 from tallfit_service.fitting.exact import ExactFit, exact_limit, solve_exactly
+from tallfit_service.fitting.one_pass import Sample, from_moments
 from tallfit_service.fitting.problem import Problem
-from tallfit_service.model.artifact import Artifact
-from tallfit_service.model.covariance import Covariance
-from tallfit_service.model.estimability import Estimability
-from tallfit_service.model.inference import Inference
-from tallfit_service.model.linear import Linear
-from tallfit_service.model.model import save_model
-from tallfit_service.model.notice import Notice
+from tallfit_service.fitting.training import Training
+from tallfit_service.model.artifact import Artifact, finite
+from tallfit_service.stats.batch import Batch
 from tallfit_service.stats.gram import Gram
-from tallfit_service.stats.moments import MomentsAccumulator
 
 
 def fit_ols(problem: Problem) -> Artifact:
-    design = problem.design
-    start = partial(MomentsAccumulator, design.layout)
-    moments, coding = problem.first_pass(start, exact_limit(problem.budget))
-    gram = Gram(moments, centred=design.recipe.intercept)
-    fit = solve_exactly(problem, gram, coding)
-    solution, statistics = fit.solution, _statistics(fit)
-    df, sigma = statistics["df_residual"], statistics.get("sigma", np.nan)
+    return from_moments(problem, exact_limit(problem.budget), _solve)
 
-    effects = np.zeros(len(gram))
-    effects[fit.columns] = solution.slopes
-    centre = gram.mean * gram.centred
-    linear = Linear(coding, effects, centre, float(centre[gram.response]))
-    sd, noise = np.sqrt(gram.diagonal[fit.columns] / gram.weight), fit.noise / np.sqrt(gram.weight)
-    estimability = Estimability.of(solution.dependencies, sd, noise, fit.columns, len(gram))
-    first = np.r_[gram.centred / np.sqrt(gram.weight), np.zeros(len(fit.columns))]
-    covariance = Covariance.save(
-        first, solution.inverse, sigma, centre[fit.columns], linear.origin[fit.columns]
-    )
-    anova = _anova(fit, design.term_labels, coding.terms[coding.index >= 0])
 
-    estimated = np.isin(coding.index, fit.columns[~solution.aliased])
-    lost = np.flatnonzero(~estimated)
-    names = [coding.names(column, column + 1)[0] for column in lost[:20]]
-    problem.notices += notices.about_aliased(names, len(lost))
-    if df == 0:
-        message = "There are as many coefficients as rows, so there are no standard errors."
-        problem.notices.append(Notice("saturated", message))
-    return save_model(
-        method=problem.spec.method,
-        formula=problem.spec.formula,
-        linear=linear,
-        estimated=estimated,
-        shares=coding.shares(gram.squares),
-        statistics=statistics,
-        notices=problem.notices,
-        estimability=estimability.save(),
-        inference=Inference.save(covariance, df, anova),
-    )
+def _solve(problem: Problem, sample: Sample) -> Artifact:
+    gram, chosen = sample.gram(sample.fitting), None
+    if problem.spec.screen_correlation or problem.spec.screen_top:
+        training = Training(problem, sample.coding, gram)
+        problem.notices += training.notices()
+        chosen = ~training.screened
+    return least_squares_model(problem, sample.coding, gram, sample.rows_of(sample.fitting), chosen)
+
+
+def least_squares_model(
+    problem: Problem,
+    coding: Coding,
+    gram: Gram,
+    rows: Callable[[Batch], Batch] | None,
+    chosen: np.ndarray | None = None,
+) -> Artifact:
+    """`rows` picks the rows of `gram` from a batch, if they are not all."""
+    fit = solve_exactly(problem, gram, coding, rows, chosen)
+    statistics = _statistics(fit)
+    scale, df = statistics.get("sigma", np.nan), statistics["df_residual"]
+    return save_estimates(problem, fit, fit.linear(coding), statistics, scale, df, rows)
 
 
 def _statistics(fit: ExactFit) -> dict[str, float]:
@@ -84,11 +67,4 @@ def _statistics(fit: ExactFit) -> dict[str, float]:
             "bic": np.log(n) * (rank + 1) - 2 * log_likelihood,
         }
     counts = {"rows": n, "rank": rank, "df_model": slopes, "df_residual": df}
-    return counts | {name: float(v) for name, v in statistics.items() if np.isfinite(v)}
-
-
-def _anova(fit: ExactFit, labels: list[str], terms: np.ndarray) -> list[tuple[str, int, float]]:
-    solution = fit.solution
-    sums = np.bincount(terms, solution.effects**2, len(labels))
-    counts = np.bincount(terms, ~solution.aliased, len(labels))
-    return [(term, int(k), float(s)) for term, k, s in zip(labels, counts, sums, strict=True) if k]
+    return counts | finite(statistics)

@@ -1,10 +1,12 @@
 """From a request to a problem: the files fixed, the formula bound to them, and passes on tap."""
 
 import datetime
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 from tallfit_service.data.dataset import Dataset
 from tallfit_service.design.coding import Coding
@@ -20,10 +22,15 @@ from tallfit_service.engine.passes import Passes, footers_of
 from tallfit_service.errors import InvalidArgument
 from tallfit_service.fitting import notices
 from tallfit_service.fitting.methods import METHODS
+from tallfit_service.fitting.response import bind_response
 from tallfit_service.fitting.spec import FitSpec
 from tallfit_service.fitting.splits import share_of
 from tallfit_service.fitting.survey import surveyed
+from tallfit_service.model.artifact import Artifact, finite
+from tallfit_service.model.linear import Linear
+from tallfit_service.model.model import save_model
 from tallfit_service.model.notice import Notice
+from tallfit_service.model.tables import Table, save_tables
 from tallfit_service.progress import Monitor, Progress
 from tallfit_service.solvers.triangular import Compute
 from tallfit_service.stats.accumulator import Accumulator, S
@@ -39,6 +46,7 @@ class Problem:
     budget: int  # bytes
     notices: list[Notice] = field(default_factory=list)
     variance: tuple[Term, ...] = ()  # of the option `variance`
+    tables: dict[str, Table] = field(default_factory=dict)  # stored with the model
 
     def first_pass(
         self, start: Callable[[], Accumulator[S]], limit: WidthLimit
@@ -54,6 +62,31 @@ class Problem:
         self.notices += notices.about_rows(tally.counts)
         self.report("solving")
         return tally.value, Coding(design, tally.labels)
+
+    def save(
+        self,
+        linear: Linear,
+        squares: np.ndarray,
+        statistics: Mapping[str, float],
+        *,
+        estimated: np.ndarray | None = None,
+        no_inference: str | None = None,
+        **sections: Artifact | None,
+    ) -> Artifact:
+        """`squares` has the layout's weighted sums of squares; `estimated` marks model columns."""
+        if estimated is None:
+            estimated = np.ones(len(linear.coding.index), bool)
+        header = {
+            "method": self.spec.method,
+            "family": self.spec.family,
+            "formula": self.spec.formula,
+            "statistics": finite(statistics),
+            "notices": [asdict(notice) for notice in self.notices],
+            "no_inference": no_inference,
+        }
+        return save_model(
+            header, linear, estimated, squares, tables=save_tables(self.tables), **sections
+        )
 
     def report(self, stage: str) -> None:
         rows = self.passes.rows
@@ -129,7 +162,7 @@ def prepare(
         **amounts,
     )
     passes = Passes(cluster, files, monitor)
-    design = surveyed(recipe, passes, spec)
+    design = surveyed(bind_response(recipe, passes, spec), passes, spec)
     compute = Compute(cluster.local_threads, monitor.check)
     found = [*notices.about_files(dataset.blank), *notices.about_terms(design)]
     return Problem(spec, design, passes, monitor, compute, budget, found, noise)

@@ -40,6 +40,7 @@ class FitSpec(BaseModel):
     family: Literal["gaussian", "binomial", "poisson", "gamma"] = "gaussian"
     route: Literal["gram", "chunked"] | None = None
     memory_budget: Count | None = None
+    anova: bool | None = None
     max_iterations: Count | None = None
 
     covariance: Literal["classical", "hc0", "hc1", "hc2", "hc3"] | None = None

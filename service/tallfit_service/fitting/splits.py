@@ -7,8 +7,9 @@ import numpy as np
 from tallfit_service.design.design import Design
 from tallfit_service.design.kernels import hash_keys
 from tallfit_service.errors import InvalidArgument
-from tallfit_service.fitting.spec import FitSpec
+from tallfit_service.fitting.spec import MAX_FOLDS, FitSpec
 from tallfit_service.stats.batch import Batch
+from tallfit_service.stats.parts import Keying
 
 # A part is a fold, counted from 0, or one of these.
 TRAINING = -1  # in every training set
@@ -63,11 +64,17 @@ class Split:
     def is_whole(self) -> bool:
         return not (self.folds or self.shares or self.marks or self.fold_factor is not None)
 
+    def keying(self, group_factor: int | None = None) -> Keying:
+        return Keying(None if self.is_whole else self.parts, self.fold_factor, group_factor)
+
     def parts(self, batch: Batch) -> np.ndarray:
         if self.fold_factor is None:
             parts = np.full(len(batch), TRAINING, np.int32)
         else:
             parts = batch.codes[self.fold_factor].copy()
+            if batch.sizes[self.fold_factor] > MAX_FOLDS:
+                message = f"fold_column has over {MAX_FOLDS} values. To hash them, use fold_by."
+                raise InvalidArgument(message, "TOO_MANY_FOLDS", "fold_column")
         if self.folds or self.shares:
             draw, rest = draws(batch, self.seed), 1 - sum(share for _, share in self.shares)
             if self.folds:

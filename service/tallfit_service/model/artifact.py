@@ -26,6 +26,11 @@ class Artifact:
         return Artifact(self.header[name], _Prefixed(self.arrays, f"{name}/"))
 
 
+def finite(values: Mapping[str, Any]) -> dict[str, float]:
+    """Return numbers as JSON can hold them, leaving out those that are not finite."""
+    return {name: np.asarray(value).item() for name, value in values.items() if np.isfinite(value)}
+
+
 class _Prefixed(Mapping[str, np.ndarray]):
     def __init__(self, arrays: Mapping[str, np.ndarray], prefix: str) -> None:
         self._arrays, self._prefix = arrays, prefix

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from scipy import special
 
 from tallfit_service.errors import FailedPrecondition, InvalidArgument
-from tallfit_service.model.artifact import Artifact
+from tallfit_service.model.artifact import Artifact, finite
 from tallfit_service.model.covariance import Covariance
 from tallfit_service.model.linear import Linear
 from tallfit_service.model.matrix import RowMatrix
@@ -23,7 +23,7 @@ class Test:
     statistic: float  # F
     p_value: float
     df: int
-    df_denominator: float
+    df_denominator: float | None  # None if the dispersion is known
 
 
 @dataclass(frozen=True)
@@ -45,31 +45,43 @@ class Inference:
     """Vectors here run over the intercept, even if the model has none, and then its columns."""
 
     def __init__(self, stored: Artifact, linear: Linear) -> None:
-        self._linear, self._header = linear, stored.header
-        self.df: float = stored.header["df"]
+        self._linear, self._stored, header = linear, stored, stored.header
+        self.df: float = np.inf if header["df"] is None else header["df"]
+        self.sigma: float = np.nan if header["sigma"] is None else header["sigma"]
         self.covariance = Covariance(stored.section("covariance"))
 
     @staticmethod
-    def save(covariance: Artifact, df: float, anova: list[tuple[str, int, float]]) -> Artifact:
-        """`anova` has each term's degrees of freedom and sequential sum of squares."""
-        return Artifact({"df": df, "anova": anova}).with_sections(covariance=covariance)
+    def save(
+        covariance: Artifact,
+        used: np.ndarray,
+        df: float,
+        sigma: float,
+        anova: list[tuple[str, int, float, float]] | None,
+    ) -> Artifact:
+        """`used` marks the model's columns that the covariance has. `anova` has each term's degrees
+        of freedom, sequential sum of squares, and Wald statistic before the covariance's scale."""
+        header = {"df": None, "sigma": None, "anova": anova} | finite({"df": df, "sigma": sigma})
+        return Artifact(header, {"used": used.view(np.uint8)}).with_sections(covariance=covariance)
+
+    @cached_property
+    def used(self) -> np.ndarray:
+        return self._stored.arrays["used"].astype(bool)
 
     @cached_property
     def _slopes(self) -> np.ndarray:
-        """Each model column's position in the covariance; -1 if it has no rows."""
-        filled = self._linear.coding.index >= 0
-        return np.where(filled, np.cumsum(filled) - 1, -1)
+        """Each model column's position in the covariance, or -1."""
+        return np.where(self.used, np.cumsum(self.used) - 1, -1)
 
     @cached_property
     def _slopes_by_layout(self) -> np.ndarray:
-        index = self._linear.coding.index
         slopes = np.full(len(self._linear.effects), -1)
-        slopes[index[index >= 0]] = np.arange(np.sum(index >= 0))
+        slopes[self._linear.coding.index[self.used]] = np.arange(self.used.sum())
         return slopes
 
     @cached_property
     def standard_errors(self) -> np.ndarray:
-        return self.covariance.standard_errors[np.r_[0, self._slopes + 1]]
+        errors = self.covariance.standard_errors[np.r_[0, self._slopes + 1]]
+        return np.where(np.r_[True, self.used], errors, np.nan)
 
     def p_values(self, t: np.ndarray) -> np.ndarray:
         return 2 * special.stdtr(self.df, -np.abs(t))
@@ -109,15 +121,22 @@ class Inference:
 
     def anova(self) -> list[AnovaRow]:
         self._need_residuals()
+        if self._stored.header["anova"] is None:
+            message = (
+                "The analysis of deviance needs a fit for each term; fit again with anova=True."
+            )
+            raise FailedPrecondition(message, "NO_ANOVA")
         rows = []
-        for term, df, squares in self._header["anova"]:
-            test = self._f_test(squares, df)
+        for term, df, squares, wald in self._stored.header["anova"]:
+            test = self._f_test(wald, df)
             rows.append(AnovaRow(term, df, squares, test.statistic, test.p_value))
         return rows
 
     def _f_test(self, squares: float, df: int) -> Test:
         with np.errstate(all="ignore"):
             f = float(np.float64(squares) / df / self.covariance.scale**2)
+        if np.isinf(self.df):
+            return Test(f, float(special.chdtrc(df, f * df)), df, None)
         return Test(f, float(special.fdtrc(df, self.df, f)), df, self.df)
 
     def _need_residuals(self) -> None:

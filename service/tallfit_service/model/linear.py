@@ -1,7 +1,9 @@
 """The linear predictor: all that a point prediction needs."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +15,12 @@ from tallfit_service.design.encoder import Encoder
 from tallfit_service.design.levels import Labels
 from tallfit_service.model.artifact import Artifact
 from tallfit_service.stats import kernels
+from tallfit_service.stats.batch import Batch, Entries
+
+
+class _Shape(NamedTuple):
+    design: Design
+    sizes: tuple[int, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,9 +52,26 @@ class Linear:
         level = float(self.level - self.origin @ self.effects)
         return design.layout.table, self.coding.starts, self.effects.copy(), centre, level
 
-    def __call__(self, dense: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    def __call__(
+        self, dense: np.ndarray, codes: np.ndarray, lists: Mapping[int, Entries] | None = None
+    ) -> np.ndarray:
         """Return the value at each encoded row; NaN where a number or a level is missing."""
-        return kernels.linear(dense, codes, *self._kernel_arguments)
+        if not lists:
+            return kernels.linear(dense, codes, *self._kernel_arguments)
+        batch = Batch(dense, codes, self.coding.sizes, lists=lists)
+        return batch.times(self.coding.design.layout, *self._kernel_arguments[2:])
+
+    def on(self, batch: Batch) -> np.ndarray:
+        """Return the value at each row of a batch, with its offset."""
+        values = self(batch.dense, batch.codes, batch.lists)
+        return values if batch.offset is None else values + batch.offset
+
+    def __getstate__(self) -> dict[str, object]:
+        """A pass carries only the arithmetic to the workers, and not the labels."""
+        return {"coding": _Shape(self.coding.design, self.coding.sizes)} | {
+            name: getattr(self, name)
+            for name in ("effects", "centre", "level", "_kernel_arguments")
+        }
 
     def save(self) -> Artifact:
         return Artifact({"level": self.level}, {"effects": self.effects, "centre": self.centre})

@@ -25,6 +25,8 @@ class PredictOptions:
     interval: Literal["confidence", "prediction"] | None = None
     level: float = 0.95
     unseen: Literal["error", "average"] | None = None
+    scale: Literal["response", "link", "original"] | None = None
+    step: int | None = None
 
     def __post_init__(self) -> None:
         check_level(self.level)
@@ -55,6 +57,8 @@ class Predictor:
     estimability: Estimability | None
     shares: Callable[[], Mapping[int, np.ndarray]]  # the last two load more of the model
     inference: Callable[[], Inference]
+    noise: Callable[[Rows], np.ndarray | float]  # the variance of a new observation
+    shrunk: bool = False  # then an unseen level has no effect, and its row a reason as well
 
     def predict(self, rows: Rows, options: PredictOptions) -> Predictions:
         linear = self.linear
@@ -67,6 +71,7 @@ class Predictor:
         offset = encoder.evaluate(design.recipe.offset, rows) if design.recipe.offset else None
         if offset is not None:
             values += offset
+        assumed: dict[int, str] = {}  # reasons of rows that do get an answer
         if isfinite(sum(values.tolist()) if rows.count < 16 else values.sum()):
             result = Predictions(values, {})
             if inference is None and self.estimability is None:
@@ -74,12 +79,17 @@ class Predictor:
             answered = np.arange(rows.count)
         else:
             result = Predictions(values, self._incomplete(rows, dense, offset))
-            answered = self._resolve_unseen(rows, codes, options, result.reasons)
+            answered = self._resolve_unseen(rows, codes, options, result.reasons, assumed)
             dense, codes = dense.take(answered, axis=1), codes.take(answered, axis=1)
 
         mixed = bool((codes < 0).any())
         if mixed or inference or self.estimability:
-            matrix = RowMatrix.of(linear, dense, codes, self.shares() if mixed else None)
+            matrix = RowMatrix.of(
+                linear,
+                dense,
+                codes,
+                self.shares() if mixed and options.unseen == "average" else None,
+            )
         if mixed:
             values[answered] = matrix @ linear.effects + (
                 linear.level - linear.origin @ linear.effects
@@ -92,11 +102,12 @@ class Predictor:
         for row in np.flatnonzero(~np.isfinite(values)).tolist():
             result.reasons.setdefault(row, "the prediction overflows")
         values[list(result.reasons)] = np.nan
+        result.reasons = assumed | result.reasons
         if inference:
             variances = np.full(rows.count, np.nan)
             variances[answered] = inference.variances(matrix)
-            if options.interval == "prediction":  # of a row of weight 1, as in R
-                variances += inference.covariance.scale**2
+            if options.interval == "prediction":
+                variances += self.noise(rows)
             margin = inference.quantile(options.level) * np.sqrt(variances)
             result.lower, result.upper = values - margin, values + margin
         return result
@@ -123,7 +134,12 @@ class Predictor:
         return reasons
 
     def _resolve_unseen(
-        self, rows: Rows, codes: np.ndarray, options: PredictOptions, reasons: dict[int, str]
+        self,
+        rows: Rows,
+        codes: np.ndarray,
+        options: PredictOptions,
+        reasons: dict[int, str],
+        assumed: dict[int, str],
     ) -> np.ndarray:
         """Add reasons for levels that training did not have; return the rows that have none."""
         design = self.linear.coding.design
@@ -141,8 +157,12 @@ class Predictor:
             found = [f"{name} has the unseen level {':'.join(level)!r}" for level in levels]
             if options.unseen == "error":
                 raise InvalidArgument(f"In row {at[0]}, {found[0]}.", "UNSEEN_LEVEL", "rows")
-            reasons.update(zip(at.tolist(), found, strict=True))
-            open_rows[at] = False
+            if self.shrunk:
+                for row, reason in zip(at.tolist(), found, strict=True):
+                    assumed.setdefault(row, f"{reason}, which is given no effect")
+            else:
+                reasons.update(zip(at.tolist(), found, strict=True))
+                open_rows[at] = False
         return np.flatnonzero(open_rows)
 
     def _level_names(self, factor: int, rows: Rows, at: np.ndarray) -> list[str]:

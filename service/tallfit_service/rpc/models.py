@@ -4,12 +4,14 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from functools import partial
 
+import numpy as np
 from google.protobuf.empty_pb2 import Empty
 from grpc import ServicerContext
 
-from tallfit.messages import build
+from tallfit.messages import build, to_dict
 from tallfit.v1 import models_pb2 as pb
 from tallfit_service.model.model import Model
+from tallfit_service.model.tables import Table
 from tallfit_service.rpc import paging
 from tallfit_service.store.catalog import Catalog, Loaded
 from tallfit_service.store.models import Revision
@@ -58,9 +60,8 @@ class ModelService:
     ) -> Iterator[pb.Coefficients]:
         loaded = self._catalog.load(request.model)
         count = loaded.model.coefficient_count
-        encode = partial(
-            _coefficients, loaded, request.level if request.HasField("level") else None
-        )
+        options = to_dict(request)
+        encode = partial(_coefficients, loaded, options.get("level"), options.get("step"))
         for start in range(0, count, COEFFICIENTS_A_MESSAGE):
             yield from paging.pieces(start, min(start + COEFFICIENTS_A_MESSAGE, count), encode)
 
@@ -76,6 +77,16 @@ class ModelService:
                 values = block[start : start + COVARIANCES_A_MESSAGE].tolist()
                 yield pb.CovarianceBlock(model=loaded.reference, values=values)
 
+    def GetPath(self, request: pb.GetPathRequest, context: ServicerContext) -> pb.Path:
+        loaded = self._catalog.load(request.model)
+        return build(pb.Path, {"model": loaded.reference, "steps": loaded.model.path()})
+
+    def StreamTable(
+        self, request: pb.StreamTableRequest, context: ServicerContext
+    ) -> Iterator[pb.Table]:
+        loaded = self._catalog.load(request.model)
+        return table_pages(loaded.reference, loaded.model.table(request.name))
+
     def TestHypotheses(
         self, request: pb.TestHypothesesRequest, context: ServicerContext
     ) -> pb.TestHypothesesResponse:
@@ -87,6 +98,23 @@ class ModelService:
         loaded = self._catalog.load(request.model)
         rows = [asdict(row) for row in loaded.model.anova()]
         return build(pb.Anova, {"model": loaded.reference, "rows": rows})
+
+
+def table_pages(reference: str, table: Table) -> Iterator[pb.Table]:
+    def encode(start: int, stop: int) -> pb.Table:
+        reply = pb.Table(model=reference)
+        for name, values in table.items():
+            column = reply.columns.add(name=name)
+            if isinstance(values, np.ndarray):
+                numbers = column.numbers if values.dtype.kind == "f" else column.integers
+                numbers.extend(values[start:stop].tolist())
+            else:
+                column.texts.extend(values[start:stop])
+        return reply
+
+    count, step = len(next(iter(table.values()))), max(COVARIANCES_A_MESSAGE // len(table), 1)
+    for start in range(0, max(count, 1), step):
+        yield from paging.pieces(start, min(start + step, count), encode)
 
 
 def _revision(revision: Revision) -> pb.Model:
@@ -104,8 +132,10 @@ def _details(model: Model) -> pb.ModelDetails:
     return build(pb.ModelDetails, fields)
 
 
-def _coefficients(loaded: Loaded, level: float | None, start: int, stop: int) -> pb.Coefficients:
-    table = loaded.model.coefficients(start, stop, level)
+def _coefficients(
+    loaded: Loaded, level: float | None, step: int | None, start: int, stop: int
+) -> pb.Coefficients:
+    table = loaded.model.coefficients(start, stop, level, step)
     reply = pb.Coefficients(model=loaded.reference, names=table.names)
     for column in ("estimates", "standard_errors", "statistics", "p_values", "lower", "upper"):
         if (values := getattr(table, column)) is not None:

@@ -1,6 +1,6 @@
 """Encoded rows, and the columns that they stand for."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import prod
@@ -29,6 +29,7 @@ class Layout:
 
     width: int
     blocks: tuple[Block, ...]
+    multi: frozenset[int] = frozenset()  # factors of which a row may have any number of levels
 
     def starts(self, sizes: Sequence[int]) -> np.ndarray:
         """Return where each block's columns start, and then the count of all columns."""
@@ -36,8 +37,27 @@ class Layout:
 
     @cached_property
     def table(self) -> np.ndarray:
-        """The blocks as a (blocks, 2) array, for kernels."""
-        return np.array(self.blocks, np.int64).reshape(-1, 2)
+        """The blocks as a (blocks, 2) array, for kernels; they skip the multi-hot ones, at -1."""
+        blocks = [(-1 if factor in self.multi else factor, row) for factor, row in self.blocks]
+        return np.array(blocks, np.int64).reshape(-1, 2)
+
+
+class Entries(NamedTuple):
+    """A multi-hot factor: row i has the distinct levels codes[bounds[i] : bounds[i + 1]]."""
+
+    bounds: np.ndarray  # (n + 1,) int64, from 0
+    codes: np.ndarray  # int32, none negative
+
+    @property
+    def rows(self) -> np.ndarray:
+        """The row of each entry."""
+        return np.repeat(np.arange(len(self.bounds) - 1), np.diff(self.bounds))
+
+    def take(self, rows: np.ndarray) -> "Entries":
+        lengths = self.bounds[rows + 1] - self.bounds[rows]
+        bounds = np.r_[0, np.cumsum(lengths)]
+        moves = np.repeat(self.bounds[rows] - bounds[:-1], lengths)
+        return Entries(bounds, self.codes[np.arange(bounds[-1]) + moves])
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +72,7 @@ class Batch:
     first_row: int = 0  # of the batch in its file, before filtering
     selection: np.ndarray | None = None  # rows kept, counted from first_row
     extras: Mapping[str, np.ndarray] = field(default_factory=dict)  # (n,) marks and hashes
+    lists: Mapping[int, Entries] = field(default_factory=dict)  # multi-hot; their `codes` are 0
 
     def __len__(self) -> int:
         return self.dense.shape[1]
@@ -76,6 +97,7 @@ class Batch:
     @property
     def nbytes(self) -> int:
         per_row = [self.weights, self.frequency, self.offset, self.selection, *self.extras.values()]
+        per_row += [array for entries in self.lists.values() for array in entries]
         return (
             self.dense.nbytes + self.codes.nbytes + sum(a.nbytes for a in per_row if a is not None)
         )
@@ -87,23 +109,73 @@ class Batch:
         )
 
     def take(self, rows: np.ndarray) -> "Batch":
-        per_row = {name: getattr(self, name) for name in ("weights", "frequency", "offset")}
-        return replace(
-            self,
-            dense=self.dense.take(rows, axis=1),
-            codes=self.codes.take(rows, axis=1),
-            extras={name: values[rows] for name, values in self.extras.items()},
-            selection=rows if self.selection is None else self.selection[rows],
-            **{name: values[rows] for name, values in per_row.items() if values is not None},
+        return self._with(rows, self.dense.take(rows, axis=1))
+
+    def split(self, keys: np.ndarray) -> Iterator[tuple[int, "Batch"]]:
+        """Yield the rows of each key that occurs; keys are small and not negative."""
+        order, bounds, cells = kernels.group_rows(self.dense, keys)
+        width = len(self.dense)
+        for key in np.flatnonzero(np.diff(bounds)).tolist():
+            start, stop = bounds[key : key + 2].tolist()
+            dense = cells[start * width : stop * width].reshape(width, stop - start)
+            yield key, self._with(order[start:stop], dense)
+
+    def _with(self, rows: np.ndarray, dense: np.ndarray) -> "Batch":
+        weights, frequency, offset = (
+            None if values is None else values[rows]
+            for values in (self.weights, self.frequency, self.offset)
+        )
+        return Batch(
+            dense,
+            self.codes.take(rows, axis=1),
+            self.sizes,
+            frequency if self.weights is self.frequency else weights,
+            frequency,
+            offset,
+            self.file,
+            self.first_row,
+            rows if self.selection is None else self.selection[rows],
+            {name: values[rows] for name, values in self.extras.items()},
+            {factor: entries.take(rows) for factor, entries in self.lists.items()},
         )
 
-    def times(self, layout: Layout, coefficients: np.ndarray) -> np.ndarray:
-        """Return X @ coefficients, for a vector in layout order."""
-        centre = np.zeros(layout.width)
+    def entries(self, block: Block) -> tuple[np.ndarray | slice, np.ndarray, np.ndarray | None]:
+        """Return the rows, levels and values of a block's entries; None for values of 1."""
+        listed = self.lists.get(block.factor)
+        rows = slice(None) if listed is None else listed.rows
+        values = None if block.product == CONSTANT else self.dense[block.product][rows]
+        return rows, self.codes[block.factor] if listed is None else listed.codes, values
+
+    def times(
+        self,
+        layout: Layout,
+        coefficients: np.ndarray,
+        centre: np.ndarray | None = None,
+        level: float = 0.0,
+    ) -> np.ndarray:
+        """Return level + (X - centre) @ coefficients, with a centre only for the dense rows."""
+        centre = np.zeros(layout.width) if centre is None else centre
         starts = layout.starts(self.sizes)
-        return kernels.linear(
-            self.dense, self.codes, layout.table, starts, coefficients, centre, 0.0
+        out = kernels.linear(
+            self.dense, self.codes, layout.table, starts, coefficients, centre, level
         )
+        for start, block in zip(starts, layout.blocks, strict=False):
+            if block.factor in self.lists:
+                rows, codes, values = self.entries(block)
+                effects = coefficients[start + codes] * (1 if values is None else values)
+                out += np.bincount(rows, effects, len(self))  # type: ignore[arg-type]
+        return out
+
+    def transposed_times(
+        self, layout: Layout, vector: np.ndarray, centre: np.ndarray, out: np.ndarray
+    ) -> None:
+        """Add (X - centre)' vector to `out`, with a centre only for the dense rows."""
+        kernels.add_dense_products(self.dense, centre, vector, out)
+        for start, block in zip(layout.starts(self.sizes), layout.blocks, strict=False):
+            rows, codes, values = self.entries(block)
+            kernels.add_at(
+                out[start:], codes, vector[rows] if values is None else vector[rows] * values
+            )
 
 
 def aligned_empty(shape: tuple[int, ...]) -> np.ndarray:

@@ -1,10 +1,13 @@
 """The Gram matrix that moments stand for, read without building all of it."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from itertools import combinations_with_replacement
 
 import numpy as np
+import scipy.sparse as sp
 
+from tallfit_service.stats import kernels
 from tallfit_service.stats.batch import CONSTANT
 from tallfit_service.stats.moments import Moments
 
@@ -46,12 +49,13 @@ class Gram:
             return sums[:, -1]
         return sums[:, product] + self.moments.shift[product] * sums[:, -1]
 
+    @cached_property
     def _upper_cells(self) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """The raw products of the blocks' columns; positions count from the first block."""
         blocks, starts = self.moments.layout.blocks, self._starts.astype(np.int32)
         cells = []
         for a, b in combinations_with_replacement(range(len(blocks)), 2):
-            if blocks[a].factor == blocks[b].factor:  # two levels never share a row
+            if (a, b) not in self.moments.tables:  # two levels never share a row
                 values = self._within_levels(a, blocks[b].product)
                 left = right = np.arange(len(values), dtype=np.int32)
             else:
@@ -77,24 +81,63 @@ class Gram:
             diagonal[self.width :] -= self._totals**2 / self.weight
         return np.maximum(diagonal, 0)
 
+    def times(self, vectors: np.ndarray) -> np.ndarray:
+        """Multiply by (all columns, k) vectors."""
+        dense, coded = vectors[: self.width], np.ascontiguousarray(vectors[self.width :])
+        out = np.concatenate([self._dense @ dense + self._border.T @ coded, self._border @ dense])
+        for cells in self._upper_cells:
+            kernels.add_cell_products(*cells, coded, out[self.width :])
+        if self.centred:
+            out[self.width :] -= np.outer(self._totals, self._totals @ coded / self.weight)
+        return out
+
+    def sparse(self, columns: np.ndarray) -> tuple[sp.csr_array, np.ndarray]:
+        """Return S and u such that the matrix of these columns is S - u u'."""
+        width, count = self.width, len(columns)
+        dense, coded = np.flatnonzero(columns < width), np.flatnonzero(columns >= width)
+        levels, numbers = columns[coded] - width, columns[dense]
+        rows, cols = np.meshgrid(coded, dense, indexing="ij")
+        cells = [(rows.ravel(), cols.ravel(), self._border[np.ix_(levels, numbers)].ravel())]
+        i, j = np.triu_indices(len(dense))
+        cells.append((dense[i], dense[j], self._dense[numbers[i], numbers[j]]))
+        cells += self._cells_among(columns)
+        i, j, values = (np.concatenate(parts) for parts in zip(*cells, strict=True))
+        places = np.r_[i, j[i != j]].astype(np.int32), np.r_[j, i[i != j]].astype(np.int32)
+        matrix = sp.csr_array((np.r_[values, values[i != j]], places), (count, count))
+        u = np.zeros(count)
+        u[coded] = self.centred * self._totals[levels] / np.sqrt(self.weight)
+        return matrix, u
+
+    def _cells_among(self, columns: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
+        """Yield one triangle of the coded columns' raw products, by position in `columns`."""
+        coded = np.flatnonzero(columns >= self.width)
+        place = np.full(len(self._totals), -1, np.int32)
+        place[columns[coded] - self.width] = coded
+        for left, right, values in self._upper_cells:
+            i, j = place[left], place[right]
+            kept = (i >= 0) & (j >= 0)
+            yield i[kept], j[kept], values[kept]
+
+    def full(self, columns: np.ndarray) -> np.ndarray:
+        """Return the dense symmetric matrix of these columns."""
+        matrix = self.upper(columns)
+        matrix += np.triu(matrix, 1).T
+        return matrix
+
     def upper(self, columns: np.ndarray) -> np.ndarray:
         """Return the dense matrix of these columns, with zeros below the diagonal."""
         count, width = len(columns), self.width
         out = np.zeros((count, count))
         dense, coded = np.flatnonzero(columns < width), np.flatnonzero(columns >= width)
-        place = np.full(len(self._totals), -1)
-        place[columns[coded] - width] = coded
-        for left, right, values in self._upper_cells():
-            i, j = place[left], place[right]
-            kept = (i >= 0) & (j >= 0)
-            out[np.minimum(i, j)[kept], np.maximum(i, j)[kept]] = values[kept]
+        for i, j, values in self._cells_among(columns):
+            out[np.minimum(i, j), np.maximum(i, j)] = values
 
         totals = np.zeros(count)
         totals[coded] = self._totals[columns[coded] - width]
         border = self._border[np.ix_(columns[coded] - width, columns[dense])]
         out[np.ix_(dense, dense)] = self._dense[np.ix_(columns[dense], columns[dense])]
         out[np.ix_(coded, dense)], out[np.ix_(dense, coded)] = border, border.T
-        step = max(_PANEL_BYTES // (8 * count), 1)
+        step = max(_PANEL_BYTES // (8 * count + 1), 1)
         for start in range(0, count, step):
             panel, corner = out[start : start + step], slice(start, start + step)
             if self.centred and len(coded):

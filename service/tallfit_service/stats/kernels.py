@@ -142,7 +142,7 @@ def add_moments(
             _add_outer_products(gram, tile, weighted, rows)
         for b in range(len(blocks)):
             factor, product, start = blocks[b, 0], blocks[b, 1], starts[b]
-            for j in range(0, width + 1, LANES):
+            for j in range(0, width + 1 if factor >= 0 else 0, LANES):
                 for r in range(rows):
                     i = np.uint64(first + r)
                     x = 1.0 if product < 0 else dense[np.uint64(product), i]
@@ -224,8 +224,71 @@ def linear(
         for i in range(n):
             out[i] += coefficient * (values[i] - mean)
     for b in range(len(blocks)):
+        if blocks[b, 0] < 0:
+            continue
         levels, product, effects = codes[blocks[b, 0]], blocks[b, 1], coefficients[starts[b] :]
         for i in range(n):
             effect = effects[np.uint32(levels[i])] if levels[i] >= 0 else np.nan
             out[i] += effect if product < 0 else effect * dense[np.uint64(product), i]
     return out
+
+
+@njit(cache=True, nogil=True, fastmath={"contract", "reassoc"})
+def add_dense_products(
+    dense: np.ndarray, centre: np.ndarray, vector: np.ndarray, out: np.ndarray
+) -> None:
+    for j in range(len(centre)):
+        total, mean, values = 0.0, centre[j], dense[j]
+        for i in range(len(vector)):
+            total += _difference(values[i], mean) * vector[i]
+        out[j] += total
+
+
+@njit(cache=True, nogil=True, fastmath=False)
+def _difference(a: float, b: float) -> float:
+    """A subtraction that the caller's licence to reorder sums does not reach."""
+    return a - b
+
+
+@njit(cache=True, nogil=True)
+def add_at(out: np.ndarray, codes: np.ndarray, values: np.ndarray) -> None:
+    for i in range(len(codes)):
+        out[np.uint32(codes[i])] += values[i]
+
+
+@njit(cache=True, nogil=True, fastmath={"contract"})
+def add_cell_products(
+    a: np.ndarray, b: np.ndarray, values: np.ndarray, vectors: np.ndarray, out: np.ndarray
+) -> None:
+    """Add S @ vectors to `out`, for the symmetric S of which these cells are one triangle."""
+    for cell in range(len(a)):
+        i, j, value = np.uint32(a[cell]), np.uint32(b[cell]), values[cell]
+        mirrored = value if i != j else 0.0
+        for k in range(vectors.shape[1]):
+            out[i, k] += value * vectors[j, k]
+        for k in range(vectors.shape[1]):
+            out[j, k] += mirrored * vectors[i, k]
+
+
+@njit(cache=True, nogil=True)
+def group_rows(dense: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Sort rows by key; return their order, each key's bounds and its flat (width, rows) block."""
+    width, n = dense.shape
+    bounds = np.zeros(keys.max() + 2, np.int64)
+    for key in keys:
+        bounds[key + 1] += 1
+    for key in range(1, len(bounds)):
+        bounds[key] += bounds[key - 1]
+    order, ends = np.empty(n, np.int64), bounds.copy()
+    for i in range(n):
+        order[ends[keys[i]]] = i
+        ends[keys[i]] += 1
+    cells = np.empty(width * n)
+    for j in range(width):
+        values = dense[j]
+        for key in range(len(bounds) - 1):
+            start, count = bounds[key], bounds[key + 1] - bounds[key]
+            at = start * width + j * count
+            for r in range(count):
+                cells[np.uint64(at + r)] = values[np.uint64(order[np.uint64(start + r)])]
+    return order, bounds, cells

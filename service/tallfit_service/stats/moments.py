@@ -1,13 +1,14 @@
 """Weighted cross-products of all the columns of a Layout, kept in blocks."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations_with_replacement
 
 import numpy as np
 
 from tallfit_service.stats import kernels
 from tallfit_service.stats.accumulator import Relabel
-from tallfit_service.stats.batch import CONSTANT, Batch, Layout, aligned_empty, aligned_zeros
+from tallfit_service.stats.batch import CONSTANT, Batch, Block, Layout, aligned_empty, aligned_zeros
 from tallfit_service.stats.tables import DENSE_CELLS, ONES, Cells, Table, room
 
 _BLAS_WIDTH = 128  # from this many dense columns on, syrk beats the fused kernel
@@ -25,7 +26,7 @@ class Moments:
     shift: np.ndarray  # (width,)
     gram: np.ndarray  # (width + 1, width + 1): sum of w z z'
     sums: np.ndarray  # (columns of all blocks, width + 1): sum of w x z, x being that column
-    tables: dict[tuple[int, int], Cells]  # sum of w x x', for two blocks of different factors
+    tables: dict[tuple[int, int], Cells]  # sum of w x x', for blocks that can share a row
 
     @property
     def weight(self) -> float:
@@ -43,8 +44,11 @@ class MomentsAccumulator:
         self._sums = aligned_zeros((0, size))
         self._starts = np.zeros(len(layout.blocks) + 1, np.int64)  # into _sums, with room to grow
         blocks = layout.blocks
-        pairs = combinations(range(len(blocks)), 2)
-        crossed = [(a, b) for a, b in pairs if blocks[a].factor != blocks[b].factor]
+        crossed = [
+            (a, b)
+            for a, b in combinations_with_replacement(range(len(blocks)), 2)
+            if blocks[a].factor != blocks[b].factor or blocks[a].factor in layout.multi
+        ]
         cells = max(4 * DENSE_CELLS // max(len(crossed), 16), 1 << 14)
         self._tables = {pair: Table(cells) for pair in crossed}
 
@@ -66,39 +70,69 @@ class MomentsAccumulator:
     def add_weighted(self, batch: Batch, target: np.ndarray, weights: np.ndarray | None) -> None:
         """Add a batch with this response and these weights in place of its own."""
         self._observations += batch.observations
-        self._reserve(batch.sizes)
+        self.reserve(batch.sizes)
         weight = len(batch) if weights is None else weights.sum()
+        if not weight:
+            return
         if weight > self._weight:
             # The shift stays near the mean: it moves whenever one batch outweighs all before it.
             mean = np.append(_mean(batch.dense[:-1], weights), _mean(target[None], weights))
             self._move_towards(mean, weight)
 
-        fused = self._width < _BLAS_WIDTH
+        fused, layout = self._width < _BLAS_WIDTH, self._layout
         if not fused:
             self._add_gram_by_blas(batch, target, weights)
-        if fused or self._layout.blocks:
-            rows = min(max(_TILE_BYTES // (8 * self._size), 32), len(batch))
-            kernels.add_moments(
-                batch.dense,
-                np.require(target, requirements=["C", "W"]),
-                ONES if weights is None else np.require(weights, requirements=["C", "W"]),
-                batch.codes,
-                self._layout.table,
-                self._starts,
-                self._shift,
-                self._gram if fused else np.empty((0, 0)),
-                self._sums,
-                aligned_zeros((2, rows * self._size)),
+        if fused or layout.blocks:
+            self._add_rows(
+                batch.dense, target, weights, batch.codes, layout.table, self._starts, fused
             )
+        for position, (factor, product) in enumerate(layout.blocks):
+            if entries := batch.lists.get(factor):  # as if each entry were a row of one level
+                rows, block = entries.rows, np.array([[0, product]])
+                dense, w = (
+                    batch.dense.take(rows, axis=1),
+                    None if weights is None else weights[rows],
+                )
+                self._add_rows(
+                    dense,
+                    target[rows],
+                    w,
+                    entries.codes[None],
+                    block,
+                    self._starts[position:],
+                    False,
+                )
         for (a, b), table in self._tables.items():
-            (f, p), (g, q) = self._layout.blocks[a], self._layout.blocks[b]
-            values = weights
-            for product in (p, q):
-                if product != CONSTANT:
-                    x = batch.dense[product]
-                    values = x.copy() if values is None else values * x
-            shape = batch.sizes[f], batch.sizes[g]
-            table.add(batch.codes[f], batch.codes[g], ONES if values is None else values, shape)
+            first, second = layout.blocks[a], layout.blocks[b]
+            shape = batch.sizes[first.factor], batch.sizes[second.factor]
+            left, right, values = _crossed(batch, first, second, weights)
+            if a == b:
+                left, right, values = (x[left <= right] for x in (left, right, values))
+            table.add(left, right, values, shape)
+
+    def _add_rows(
+        self,
+        dense: np.ndarray,
+        target: np.ndarray,
+        weights: np.ndarray | None,
+        codes: np.ndarray,
+        blocks: np.ndarray,
+        starts: np.ndarray,
+        with_gram: bool,
+    ) -> None:
+        rows = max(min(max(_TILE_BYTES // (8 * self._size), 32), len(target)), 1)
+        kernels.add_moments(
+            dense,
+            np.require(target, requirements=["C", "W"]),
+            ONES if weights is None else np.require(weights, requirements=["C", "W"]),
+            codes,
+            blocks,
+            starts,
+            self._shift,
+            self._gram if with_gram else np.empty((0, 0)),
+            self._sums,
+            aligned_zeros((2, rows * self._size)),
+        )
 
     def _add_gram_by_blas(self, batch: Batch, target: np.ndarray, w: np.ndarray | None) -> None:
         width = self._width
@@ -110,13 +144,15 @@ class MomentsAccumulator:
         self._gram[: width + 1, : width + 1] += z @ z.T  # NumPy calls syrk for this
 
     def absorb(self, other: Moments, relabel: Relabel | None, sizes: tuple[int, ...]) -> None:
+        self.reserve(sizes)
         if not other.observations:
             return
-        if relabel is None:
-            relabel = [np.arange(size, dtype=np.int32) for size in sizes]
+        codes = relabel or [np.arange(size, dtype=np.int32) for size in sizes]
+        relabel = [new[:size] for new, size in zip(codes, other.sizes, strict=True)]
         self._observations += other.observations
         self._log_weights += other.log_weights
-        self._reserve(sizes)
+        if not other.weight:
+            return
         self._move_towards(other.shift, other.weight)
         gram, sums = other.gram.copy(), other.sums.copy()
         _shift_by(self._shift - other.shift, gram, sums)
@@ -129,7 +165,10 @@ class MomentsAccumulator:
             f, g = blocks[a].factor, blocks[b].factor
             if len(values):
                 shape = sizes[f], sizes[g]
-                self._tables[a, b].add(relabel[f][left], relabel[g][right], values, shape)
+                left, right = relabel[f][left], relabel[g][right]
+                if a == b:
+                    left, right = np.minimum(left, right), np.maximum(left, right)
+                self._tables[a, b].add(left, right, values, shape)
 
     def finish(self) -> Moments:
         if self._weight:
@@ -162,7 +201,8 @@ class MomentsAccumulator:
         _shift_by(shift - self._shift, gram, self._sums[:, :used])  # by the step as it was rounded
         self._gram[:used, :used], self._shift = gram, shift
 
-    def _reserve(self, sizes: tuple[int, ...]) -> None:
+    def reserve(self, sizes: tuple[int, ...]) -> None:
+        """Make room for this many levels of each factor."""
         if sizes == self._sizes:
             return
         self._sizes = sizes
@@ -175,6 +215,36 @@ class MomentsAccumulator:
             for old, new, length in zip(self._starts, starts, held, strict=False):
                 sums[new : new + length] = self._sums[old : old + length]
             self._starts, self._sums = starts, sums
+
+
+def merged(parts: Sequence[Moments], sizes: tuple[int, ...]) -> Moments:
+    """Merge statistics that have the same codes, into one with this many levels of each factor."""
+    if len(parts) == 1 and parts[0].sizes == sizes:
+        return parts[0]
+    total = MomentsAccumulator(parts[0].layout)
+    for part in parts:
+        total.absorb(part, None, sizes)
+    return total.finish()
+
+
+def _crossed(batch: Batch, a: Block, b: Block, weights: np.ndarray | None) -> Cells:
+    """Return the levels and the weighted product of each pair of entries that share a row."""
+    left, right, values = batch.codes[a.factor], batch.codes[b.factor], weights
+    for product in (a.product, b.product):
+        if product != CONSTANT:
+            x = batch.dense[product]
+            values = x.copy() if values is None else values * x
+    if a.factor not in batch.lists and b.factor not in batch.lists:
+        return Cells(left, right, ONES if values is None else values)
+    rows = np.arange(len(batch))
+    if entries := batch.lists.get(a.factor):
+        rows, left = entries.rows, entries.codes
+    if entries := batch.lists.get(b.factor):
+        pairs = entries.take(rows)
+        rows, left, right = rows[pairs.rows], left[pairs.rows], pairs.codes
+    else:
+        right = right[rows]
+    return Cells(left, right, np.ones(len(rows)) if values is None else values[rows])
 
 
 def _mean(rows: np.ndarray, weights: np.ndarray | None) -> np.ndarray:

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tallfit_service.stats import kernels
 from tallfit_service.stats.batch import Batch, Layout
 
 _CHUNK_BYTES = 512 << 10  # Householder steps sweep their rows again and again
@@ -34,10 +33,7 @@ class ResidualColumns:
             ):
                 np.subtract(_column(rows, layout, starts, column), centre, out=out)
                 if layout.blocks:
-                    none = np.empty(0)
-                    out -= kernels.linear(
-                        rows.dense, rows.codes, layout.table, starts, fit, none, level
-                    )
+                    out -= rows.times(layout, fit, np.empty(0), level)
             if rows.weights is not None:
                 z *= np.sqrt(rows.weights)
             for at in range(0, len(rows), step):
@@ -53,5 +49,8 @@ def _column(batch: Batch, layout: Layout, starts: np.ndarray, column: int) -> np
     if column < layout.width:
         return batch.target if column == layout.width - 1 else batch.dense[column]
     block = int(np.searchsorted(starts, column, side="right")) - 1
-    factor, product = layout.blocks[block]
-    return np.where(batch.codes[factor] == column - starts[block], batch.dense[product], 0)
+    rows, codes, values = batch.entries(layout.blocks[block])
+    hits = codes == column - starts[block]
+    out = np.zeros(len(batch))
+    out[np.arange(len(batch))[rows][hits]] = 1 if values is None else values[hits]
+    return out

@@ -1,0 +1,73 @@
+"""The one pass of moments that most methods need, by fold and by group."""
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from tallfit_service.design.coding import Coding
+from tallfit_service.design.limits import WidthLimit
+from tallfit_service.fitting.problem import Problem
+from tallfit_service.fitting.splits import TRAINING, Split
+from tallfit_service.model.artifact import Artifact
+from tallfit_service.stats.batch import Batch
+from tallfit_service.stats.gram import Gram
+from tallfit_service.stats.moments import Moments, MomentsAccumulator, merged
+from tallfit_service.stats.parts import Parts
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """The moments of one model's rows, by part."""
+
+    coding: Coding
+    split: Split
+    parts: dict[int, Moments]
+
+    @property
+    def folds(self) -> list[int]:
+        return [part for part in self.parts if part >= 0]
+
+    @property
+    def fitting(self) -> list[int]:
+        """The parts that the final fit uses."""
+        return [part for part in self.parts if part >= TRAINING]
+
+    def gram(self, parts: Collection[int]) -> Gram:
+        return self._gram([self.parts[part] for part in parts])
+
+    def _gram(self, parts: list[Moments]) -> Gram:
+        return Gram(merged(parts, self.coding.sizes), self.coding.design.recipe.intercept)
+
+    def training_sets(self) -> Iterator[Gram]:
+        """Yield each fold's complement: merged from the other folds, never by subtraction."""
+
+        def within(folds: list[int], outside: list[Moments]) -> Iterator[Gram]:
+            if len(folds) == 1:
+                yield self._gram(outside)
+                return
+            halves = folds[: len(folds) // 2], folds[len(folds) // 2 :]
+            for inner, outer in (halves, halves[::-1]):
+                rest = [*outside, *(self.parts[fold] for fold in outer)]
+                yield from within(inner, [merged(rest, self.coding.sizes)])
+
+        return within(self.folds, [self.parts[TRAINING]] if TRAINING in self.parts else [])
+
+    def rows_of(self, parts: Collection[int]) -> Callable[[Batch], Batch] | None:
+        """Return what picks these parts' rows from a batch, for a later pass."""
+        return None if self.split.is_whole else partial(_rows_of, self.split, list(parts))
+
+
+def _rows_of(split: Split, parts: list[int], batch: Batch) -> Batch:
+    return batch.take(np.flatnonzero(np.isin(split.parts(batch), parts)))
+
+
+def from_moments(
+    problem: Problem, limit: WidthLimit, solve: Callable[[Problem, Sample], Artifact]
+) -> Artifact:
+    design = problem.design
+    split = Split.of(problem.spec, design)
+    start = partial(Parts, split.keying(), partial(MomentsAccumulator, design.layout))
+    found, coding = problem.first_pass(start, limit)
+    return solve(problem, Sample(coding, split, {part: m for (_, part), m in found.items()}))

@@ -1,0 +1,181 @@
+"""Any method that works from moments: its path, its cross-validation and its model, in one pass."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import islice
+from math import isqrt
+
+import numpy as np
+import scipy.sparse as sp
+
+from tallfit_service.design.limits import WidthLimit
+from tallfit_service.fitting.exact import MAX_COLUMNS
+from tallfit_service.fitting.ols import least_squares_model
+from tallfit_service.fitting.one_pass import Sample, from_moments
+from tallfit_service.fitting.problem import Problem
+from tallfit_service.fitting.splits import INFERENCE
+from tallfit_service.fitting.training import Training
+from tallfit_service.fitting.tuning import (
+    Steps,
+    Validation,
+    check_parts,
+    choose,
+    measure,
+    save_tuned,
+)
+from tallfit_service.model.artifact import Artifact
+from tallfit_service.model.notice import Notice
+from tallfit_service.model.tables import Table
+from tallfit_service.solvers.triangular import Compute, cholesky
+from tallfit_service.solvers.triangular_kernels import back_substitute
+from tallfit_service.stats.gram import Gram
+from tallfit_service.stats.moments import merged
+
+_MATRICES = 6  # of columns by columns, that solving for the folds holds at once
+
+
+@dataclass(frozen=True, eq=False)
+class Path:
+    """What a method makes of one training set, simplest step first (within each l1_ratio)."""
+
+    coefficients: np.ndarray  # (steps, the training set's columns), scaled as they are
+    values: Mapping[str, np.ndarray] = field(default_factory=dict)  # fields of Statistics, by step
+    chosen: int | None = None  # overrides the criterion; with neither, the last step is the model
+    notices: Sequence[Notice] = ()
+    tables: Mapping[str, Table] = field(default_factory=dict)
+
+
+# Given the path on all rows, a method takes the same steps; if it runs out, its last one repeats.
+PathMethod = Callable[[Training, Path | None], Path]
+
+
+def gram_limit(budget: int) -> WidthLimit:
+    columns = min(isqrt(budget // (8 * _MATRICES)), MAX_COLUMNS)
+    advice = "Only ridge, lasso, elastic_net and group_lasso can do without the whole Gram matrix."
+    return WidthLimit(columns, max(budget // 4, 1 << 20), advice)
+
+
+def fit_path(problem: Problem, method: PathMethod, limit: WidthLimit | None = None) -> Artifact:
+    return from_moments(problem, limit or gram_limit(problem.budget), partial(_solve, method))
+
+
+def _solve(method: PathMethod, problem: Problem, sample: Sample) -> Artifact:
+    spec, coding = problem.spec, sample.coding
+    check_parts(problem, sample.parts)
+    training = Training(problem, coding, sample.gram(sample.fitting))
+    path = method(training, None)
+    problem.notices += [*training.notices(), *path.notices]
+    problem.tables |= path.tables
+    # The empty model is a candidate, unless the request lists the candidates itself.
+    competes = spec.tuned_by and not spec.penalties and path.chosen is None
+    add_empty = bool(competes and path.coefficients[0].any())
+    steps = _steps(problem, training, path, len(path.coefficients), add_empty)
+    if spec.tuned_by == "cp":
+        steps = replace(steps, variance=_noise_variance(training))
+
+    def held_out(pair: tuple[int, Gram]) -> np.ndarray:
+        fold, others = pair[0], Training(problem, coding, pair[1])
+        fitted = _steps(problem, others, method(others, path), len(path.coefficients), add_empty)
+        left_out = Gram(merged([sample.parts[fold]], coding.sizes), centred=True)
+        return _squared_errors(left_out, fitted.effects, fitted.levels, fitted.centre)
+
+    validation = None
+    if sample.folds:
+        pairs, losses = zip(sample.folds, sample.training_sets(), strict=True), []
+        while some := list(islice(pairs, problem.compute.threads)):
+            losses += problem.compute.each(held_out, some)
+        weights = np.array([sample.parts[fold].weight for fold in sample.folds])
+        validation = Validation(np.array(losses), weights)
+
+    chosen = len(steps.levels) - 1 if path.chosen is None else path.chosen
+    if spec.tuned_by and path.chosen is None:
+        chosen = choose(spec.tuned_by, measure(problem, steps, validation))
+    if spec.inference:
+        return _after_selection(problem, sample, steps.linear(coding, chosen).effects)
+    if add_empty and chosen > 0:  # it lost, and was never part of the method's own path
+        chosen, steps = chosen - 1, _without_first(steps)
+        validation = validation and Validation(validation.losses[:, 1:], validation.weights)
+    return save_tuned(problem, coding, steps, training.gram.squares, validation, chosen)
+
+
+def _steps(problem: Problem, training: Training, path: Path, count: int, add_empty: bool) -> Steps:
+    gram, values = training.gram, dict(path.values)
+    scaled = path.coefficients[np.minimum(np.arange(count), len(path.coefficients) - 1)]
+    if problem.spec.relax:
+        scaled = _relaxed(training, scaled)
+        values.pop("effective_df", None)
+    if add_empty:
+        scaled = np.pad(scaled, [(1, 0), (0, 0)])
+        nothing = {"penalty": np.inf, "l1_ratio": values.get("l1_ratio", [0])[0]}
+        values = {name: np.r_[nothing.get(name, 0), value] for name, value in values.items()}
+    found = sp.csr_array(scaled / training.scale)
+    parts = found.data, training.columns[found.indices], found.indptr
+    effects, centre = sp.csr_array(parts, (len(scaled), len(gram))), gram.mean * gram.centred
+    moments = gram.moments
+    fitted = np.vecdot(scaled, 2 * training.target - scaled @ training.cross)
+    return Steps(
+        effects,
+        np.full(len(scaled), centre[gram.response]),
+        centre,
+        gram.weight * np.maximum(training.total - fitted, 0),
+        gram.weight * training.total,
+        moments.observations,
+        gram.weight,
+        values,
+        moments.log_weights,
+    )
+
+
+def _without_first(steps: Steps) -> Steps:
+    values = {name: value[1:] for name, value in steps.values.items()}
+    rest = {name: getattr(steps, name)[1:] for name in ("effects", "levels", "deviances")}
+    return replace(steps, values=values, **rest)
+
+
+def _squared_errors(
+    gram: Gram, effects: sp.csr_array, levels: np.ndarray, centre: np.ndarray
+) -> np.ndarray:
+    """Return each step's weighted sum of squared errors on the rows of a centred Gram matrix."""
+    bias = gram.mean[gram.response] - levels - effects @ (gram.mean - centre)
+    vectors = effects.T.toarray()
+    vectors[gram.response] = -1
+    return np.maximum(np.sum(vectors * gram.times(vectors), axis=0), 0) + gram.weight * bias**2
+
+
+def _factor(training: Training, columns: np.ndarray) -> np.ndarray:
+    """Return the triangular factor of [these columns, y]."""
+    triangle = np.zeros((len(columns) + 1, len(columns) + 1))
+    triangle[:-1, :-1] = np.triu(training.cross[np.ix_(columns, columns)])
+    triangle[:, -1] = np.r_[training.target[columns], training.total]
+    cholesky(triangle, np.r_[1e-10 * triangle.diagonal()[:-1], 0], Compute())
+    return triangle
+
+
+def _relaxed(training: Training, scaled: np.ndarray) -> np.ndarray:
+    """Refit each step's columns by least squares."""
+    supports, which = np.unique(scaled != 0, axis=0, return_inverse=True)
+    refits = np.zeros(supports.shape)
+    for refit, support in zip(refits, supports, strict=True):
+        refit[support] = back_substitute(_factor(training, np.flatnonzero(support)), support.sum())
+    return refits[which]
+
+
+def _noise_variance(training: Training) -> float:
+    """Return the residual variance of least squares on every column; NaN if nothing is left."""
+    pivots = _factor(training, np.arange(len(training.columns))).diagonal()
+    df = training.observations - np.count_nonzero(pivots[:-1]) - training.gram.centred
+    return training.gram.weight * pivots[-1] ** 2 / df if df > 0 else np.nan
+
+
+def _after_selection(problem: Problem, sample: Sample, effects: np.ndarray) -> Artifact:
+    """Least squares on the selected columns and on rows that took no part in selecting them."""
+    coding, gram = sample.coding, sample.gram([INFERENCE])
+    selecting = sum(sample.parts[part].observations for part in sample.fitting)
+    message = (
+        f"Columns were selected on {selecting:,.0f} rows. Estimates and tests are least squares on "
+        f"the other {gram.moments.observations:,.0f}, and so are valid after selection."
+    )
+    problem.notices.append(Notice("sample_split", message))
+    chosen = (effects[coding.index] != 0) & (coding.index >= 0)
+    return least_squares_model(problem, coding, gram, sample.rows_of([INFERENCE]), chosen)

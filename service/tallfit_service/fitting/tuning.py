@@ -1,0 +1,171 @@
+"""Choosing one step of a path, and storing the model. Every tuned method ends here."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+import scipy.sparse as sp
+
+from tallfit_service.design.coding import Coding
+from tallfit_service.errors import InvalidArgument
+from tallfit_service.fitting.problem import Problem
+from tallfit_service.fitting.splits import INFERENCE, TEST, TRAINING, Split
+from tallfit_service.model.artifact import Artifact
+from tallfit_service.model.linear import Linear
+from tallfit_service.model.path import save_path
+from tallfit_service.progress import Progress
+from tallfit_service.stats.accumulator import Folded
+from tallfit_service.stats.batch import Batch
+from tallfit_service.stats.families import FAMILIES, Family
+from tallfit_service.stats.mean_loss import MeanLoss
+
+NO_INFERENCE = (
+    "The method {method} chooses and shrinks coefficients with the same rows that estimate them, "
+    "so the usual standard errors and p-values would be wrong. For valid ones, fit with method='ols', "
+    "or select with inference=0.5, which keeps half of the rows for testing."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Steps:
+    """A path on all the rows that are fitted, simplest step first (within each l1_ratio).
+
+    Step k is levels[k] + (x - centre) @ effects[k], in layout order and the data's own units.
+    """
+
+    effects: sp.csr_array
+    levels: np.ndarray
+    centre: np.ndarray
+    deviances: np.ndarray  # weighted; for least squares, the RSS
+    null_deviance: float
+    observations: float
+    weight: float
+    values: Mapping[str, np.ndarray] = field(default_factory=dict)  # fields of Statistics, by step
+    log_weights: float = 0.0  # as in Moments
+    variance: float | None = None  # of the noise, for Cp; by default from the last step
+
+    def linear(self, coding: Coding, step: int) -> Linear:
+        effects = self.effects[[step]].toarray()[0]
+        return Linear(coding, effects, self.centre, float(self.levels[step]))
+
+
+@dataclass(frozen=True, eq=False)
+class Validation:
+    losses: np.ndarray  # (folds, steps): each fold's weighted deviance, when it is left out
+    weights: np.ndarray  # (folds,)
+
+
+def check_parts(problem: Problem, parts: Collection[int]) -> None:
+    """Refuse a split that leaves nothing to train, validate or test on; `parts` have rows."""
+    spec, folds = problem.spec, sum(part >= 0 for part in parts)
+    wanted = {"test": spec.test and TEST, "inference": spec.inference and INFERENCE}
+    empty = [name for name, part in wanted.items() if part and part not in parts]
+    if empty or (spec.validation and not folds):
+        name = empty[0] if empty else "validation"
+        raise InvalidArgument(f"No rows fall in the {name} set.", "NO_ROWS", name)
+    needed = 2 if spec.tuned_by in ("cv", "cv_1se") else 1
+    if folds + (TRAINING in parts) < needed:
+        if spec.validation or needed == 1:
+            name = "validation" if spec.validation else "test"
+            raise InvalidArgument("The rows held out leave none to train on.", "NO_ROWS", name)
+        name = next((n for n in ("fold_column", "fold_by") if getattr(spec, n)), "folds")
+        raise InvalidArgument("Cross-validation needs rows in at least two folds.", "NO_ROWS", name)
+
+
+def measure(problem: Problem, steps: Steps, validation: Validation | None) -> dict[str, np.ndarray]:
+    """Return every statistic of every step."""
+    n, deviances, count = steps.observations, steps.deviances, len(steps.levels)
+    sizes = np.diff(steps.effects.indptr)
+    values = {"size": sizes, "effective_df": sizes.astype(float), "deviance": deviances}
+    values |= steps.values
+    df = values["effective_df"] + problem.design.recipe.intercept
+    with np.errstate(all="ignore"):
+        values["gcv"] = np.where(df < n, deviances / steps.weight / (1 - df / n) ** 2, np.nan)
+        if problem.spec.family == "gaussian":
+            log_likelihood = (steps.log_weights - n * (np.log(2 * np.pi * deviances / n) + 1)) / 2
+            values |= {"rss": deviances, "r_squared": 1 - deviances / steps.null_deviance}
+            values["log_likelihood"] = np.where(df < n - 1, log_likelihood, np.nan)
+            misfit, parameters = -2 * values["log_likelihood"], df + 1
+        elif FAMILIES[problem.spec.family].fixed_dispersion:
+            misfit, parameters = deviances, df  # as R's extractAIC, up to a constant
+        else:
+            misfit, parameters = np.where(df < n - 1, n * np.log(deviances / n), np.nan), df + 1
+        values |= {"aic": misfit + 2 * parameters, "bic": misfit + np.log(n) * parameters}
+        variance = 1.0 if FAMILIES[problem.spec.family].fixed_dispersion else steps.variance
+        if problem.spec.tuned_by == "cp":
+            fullest = deviances[-1] / (n - df[-1]) if df[-1] < n else np.nan
+            values["cp"] = deviances / (variance or fullest) - n + 2 * df
+    if validation is not None:
+        weights = validation.weights
+        values["cv_error"] = error = validation.losses.sum(axis=0) / weights.sum()
+        if len(weights) > 1:  # as in glmnet
+            spread = weights @ (validation.losses / weights[:, None] - error) ** 2
+            values["cv_standard_error"] = np.sqrt(spread / weights.sum() / (len(weights) - 1))
+    return {name: np.broadcast_to(value, count) for name, value in values.items()}
+
+
+def choose(criterion: str, values: Mapping[str, np.ndarray]) -> int:
+    scores = values["cv_error" if criterion.startswith("cv") else criterion]
+    if np.isnan(scores).all():
+        message = f"There are too few rows for the criterion {criterion}; use cv."
+        raise InvalidArgument(message, "TOO_FEW_ROWS", "criterion")
+    best = int(np.nanargmin(scores))
+    if criterion != "cv_1se":
+        return best
+    near = scores <= scores[best] + values["cv_standard_error"][best]
+    if "l1_ratio" in values:
+        near &= values["l1_ratio"] == values["l1_ratio"][best]
+    return int(np.argmax(near))
+
+
+def save_tuned(
+    problem: Problem,
+    coding: Coding,
+    steps: Steps,
+    squares: np.ndarray,
+    validation: Validation | None = None,
+    chosen: int | None = None,
+) -> Artifact:
+    """Store the step `chosen`, or else the one that the request's criterion picks, with its path.
+
+    `squares` has the layout's weighted sums of squares.
+    """
+    spec, values = problem.spec, measure(problem, steps, validation)
+    if chosen is None:
+        chosen = choose(spec.tuned_by, values) if spec.tuned_by else len(steps.levels) - 1
+    linear = steps.linear(coding, chosen)
+    statistics = {name: value[chosen] for name, value in values.items()}
+    statistics |= {"rows": round(steps.observations), "null_deviance": steps.null_deviance}
+    if spec.test:
+        statistics |= test_error(problem, coding, linear.on)
+    return problem.save(
+        linear,
+        squares,
+        statistics,
+        no_inference=NO_INFERENCE.format(method=spec.method),
+        path=save_path(steps.effects, steps.levels, values, chosen),
+    )
+
+
+def test_error(
+    problem: Problem, coding: Coding, eta: Callable[[Batch], np.ndarray]
+) -> dict[str, float]:
+    """Make a pass for the mean loss on the test rows, and its standard error."""
+    family, split = FAMILIES[problem.spec.family], Split.of(problem.spec, problem.design)
+    start = partial(Folded, partial(_test_losses, split, family, eta), MeanLoss.merge)
+    progress = Progress("testing")
+    loss = problem.passes.run(problem.design, start, levels=coding.levels, progress=progress).value
+    assert loss is not None
+    return {
+        "test_rows": round(loss.count),
+        "test_error": loss.mean,
+        "test_standard_error": loss.standard_error,
+    }
+
+
+def _test_losses(
+    split: Split, family: Family, eta: Callable[[Batch], np.ndarray], batch: Batch
+) -> MeanLoss:
+    rows = batch.take(np.flatnonzero(split.parts(batch) == TEST))
+    return MeanLoss.of(family.deviance(rows.response, eta(rows)), rows.weights, rows.frequency)

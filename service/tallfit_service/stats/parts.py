@@ -1,0 +1,67 @@
+"""One statistic for each part of the rows: each fold, and each group."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic
+
+import numpy as np
+
+from tallfit_service.stats.accumulator import Accumulator, Relabel, S
+from tallfit_service.stats.batch import Batch
+
+Key = tuple[int, int]  # group, part
+LOWEST_PART = -3  # parts below 0 are holdouts
+
+
+@dataclass(frozen=True)
+class Keying:
+    parts: Callable[[Batch], np.ndarray] | None = None  # None: every row is in part -1
+    part_factor: int | None = None  # if parts from 0 up are this factor's codes
+    group_factor: int | None = None  # None: every row is in group 0
+
+    def of(self, batch: Batch) -> tuple[np.ndarray, int]:
+        """Return each row's key as one small number, and the span of parts that it is made with."""
+        parts = self.parts(batch) if self.parts else np.full(len(batch), -1, np.int32)
+        keys, span = parts - LOWEST_PART, int(parts.max()) - LOWEST_PART + 1
+        if self.group_factor is not None:
+            keys += batch.codes[self.group_factor] * np.int32(span)
+        return keys, span
+
+    def moved(self, key: Key, relabel: Relabel | None) -> Key:
+        group, part = key
+        if relabel and self.group_factor is not None:
+            group = int(relabel[self.group_factor][group])
+        if relabel and self.part_factor is not None and part >= 0:
+            part = int(relabel[self.part_factor][part])
+        return group, part
+
+
+class Parts(Generic[S]):
+    def __init__(self, keying: Keying, start: Callable[[], Accumulator[S]]) -> None:
+        self._keying, self._start = keying, start
+        self._parts: dict[Key, Accumulator[S]] = {}
+
+    @property
+    def nbytes(self) -> int:
+        return sum(part.nbytes for part in self._parts.values())
+
+    def _part(self, key: Key) -> Accumulator[S]:
+        if key not in self._parts:
+            self._parts[key] = self._start()
+        return self._parts[key]
+
+    def add(self, batch: Batch) -> None:
+        if self._keying == Keying():
+            self._part((0, -1)).add(batch)
+            return
+        keys, span = self._keying.of(batch)
+        for key, rows in batch.split(keys):
+            self._part((key // span, key % span + LOWEST_PART)).add(rows)
+
+    def absorb(self, other: dict[Key, S], relabel: Relabel | None, sizes: tuple[int, ...]) -> None:
+        for key, value in other.items():
+            self._part(self._keying.moved(key, relabel)).absorb(value, relabel, sizes)
+
+    def finish(self) -> dict[Key, S]:
+        """A part's statistic may lack the levels that came after its last row."""
+        return {key: part.finish() for key, part in sorted(self._parts.items())}

@@ -2,11 +2,13 @@
 
 import datetime
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
-from itertools import combinations, product
+from dataclasses import asdict, dataclass, field, replace
+from itertools import product
 from typing import Any, TypeGuard
 
+from tallfit_service.design.bases import BASES, Basis
 from tallfit_service.design.category import Category, Pair
+from tallfit_service.design.contrasts import codings_of
 from tallfit_service.design.evaluate import Evaluator, State
 from tallfit_service.design.expression import (
     Call,
@@ -19,7 +21,7 @@ from tallfit_service.design.expression import (
     walk,
 )
 from tallfit_service.design.formula import MAX_TERMS, Term, term_label
-from tallfit_service.design.functions import BASES, FUNCTIONS, options_of
+from tallfit_service.design.functions import FUNCTIONS
 from tallfit_service.design.parser import parse_expression
 from tallfit_service.design.typecheck import Checker, fix_dates
 from tallfit_service.design.types import ColumnType, Kind
@@ -47,7 +49,11 @@ class Recipe:
     frequency: Expression | None = None
     offset: Expression | None = None
     missing: str = "drop"
+    # What the survey found, and levels chosen by the fit, by the source text of what they are for:
     state: State = field(default_factory=dict)
+    fills: Mapping[str, float] = field(default_factory=dict)  # for the nulls of a number
+    unpooled: Mapping[str, str] = field(default_factory=dict)  # a category's frequent labels
+    references: Mapping[str, str] = field(default_factory=dict)  # overrides `ref=`
     absorbed: tuple[Term, ...] = ()  # categories with columns in the layout, but not in the model
     # Carried with the rows for the fit's own use, each under the name of its option:
     keys: Mapping[str, Expression] = field(default_factory=dict)  # coded as factors
@@ -106,7 +112,23 @@ class Design:
         self.evaluator = Evaluator(recipe.types, recipe.state)
         self.categories: dict[Expression, int] = {}  # variable -> factor
         self.suffixes: dict[Expression, list[str]] = {}  # numeric variable -> its columns
+        self.bases: dict[Expression, Basis] = {}
         self.factors: list[Category | Pair] = []
+
+        effects = [*recipe.variables, *(v for term in recipe.absorbed for v in term)]
+        roles = [recipe.offset, recipe.weights, recipe.frequency]
+        roles += [*recipe.keys.values(), *recipe.hashed.values()]
+        self.inputs = columns_in(*effects, recipe.offset)  # what a prediction needs
+        self.required_inputs = required_columns(*effects, recipe.offset)
+        needed = [recipe.response, *effects, *roles]
+        self.columns = columns_in(*needed, recipe.where, *recipe.marks.values())
+        imputing = recipe.missing == "impute"
+        # A null in a required column drops the row; one in an imputed column does not.
+        self.required = required_columns(*([recipe.response, *roles] if imputing else needed))
+        self.imputed = (
+            [c for c in required_columns(*effects) if c not in self.required] if imputing else []
+        )
+
         self._check_row_options()
         for variable in recipe.variables:
             self._classify(variable)
@@ -122,14 +144,6 @@ class Design:
         blocks += [Block(factor, CONSTANT) for factor in self.absorbed]
         width = len(self.products) + (recipe.response is not None)
         self.layout = Layout(width, tuple(dict.fromkeys(blocks)))
-
-        inputs = [*recipe.variables, *(v for term in recipe.absorbed for v in term), recipe.offset]
-        self.inputs = columns_in(*inputs)  # what a prediction needs
-        self.required_inputs = required_columns(*inputs)
-        needed = [recipe.response, *inputs, recipe.weights, recipe.frequency]
-        needed += [*recipe.keys.values(), *recipe.hashed.values()]
-        self.required = required_columns(*needed)
-        self.columns = columns_in(*needed, recipe.where, *recipe.marks.values())
 
     @property
     def term_labels(self) -> list[str]:
@@ -151,24 +165,29 @@ class Design:
     def factor_label(self, factor: int) -> str:
         return ":".join(self.category(member).label for member in self.members(factor))
 
-    def unsurveyed(self) -> list[Call]:
-        """Return the calls that lack their state, and whose arguments have theirs."""
-        recipe = self.recipe
-        roots = [recipe.response, *recipe.variables, recipe.offset]
+    def arguments(self, variable: Expression) -> tuple[Expression, ...]:
+        """Return the expressions that a numeric variable's columns are computed from."""
+        return self.bases[variable].arguments if variable in self.bases else (variable,)
 
-        def lacking(node: Expression) -> list[Call]:
-            calls = [n for n in walk(node) if _is_surveyed(n)]
-            return [call for call in calls if source(call) not in recipe.state]
-
-        calls = dict.fromkeys(call for root in roots if root for call in lacking(root))
-        return [call for call in calls if not lacking(call.arguments[0])]
+    def is_imputed(self, node: Expression) -> bool:
+        return bool(self.imputed) and not set(required_columns(node)).isdisjoint(self.imputed)
 
     def _as_category(self, node: Expression, field: str) -> Category:
         is_wrapped = isinstance(node, Call) and node.function == "C"
-        variable = node if is_wrapped else Call("C", (node,))
-        category = Category.of(variable, Checker(self.recipe.types, field))
+        category = self._category(node if is_wrapped else Call("C", (node,)), field)
         assert category is not None
         return category
+
+    def _category(self, variable: Expression, field: str) -> Category | None:
+        recipe = self.recipe
+        if (category := Category.of(variable, Checker(recipe.types, field))) is None:
+            return None
+        return replace(
+            category,
+            reference=recipe.references.get(source(variable), category.reference),
+            unpooled=recipe.unpooled.get(source(variable)),
+            nullable=self.is_imputed(variable),
+        )
 
     def _key(self, node: Expression, field: str = "formula") -> Expression:
         """Give codes to something that is a category whatever its type."""
@@ -189,21 +208,18 @@ class Design:
                 checker.condition(node)
             else:
                 checker.number(node, node)
-            if name not in ("response", "offset") and any(map(_is_surveyed, walk(node))):
-                checker.refuse(node, f"center and scale cannot be used in {name}.")
+            if name not in ("response", "offset") and any(map(is_surveyed, walk(node))):
+                checker.refuse(node, f"center, scale and rescale cannot be used in {name}.")
 
     def _classify(self, variable: Expression) -> None:
         checker = Checker(self.recipe.types)
         if isinstance(variable, Call) and variable.function in BASES:
             basis = BASES[variable.function]
-            options = options_of(variable, basis.options)
-            checker.number(variable.arguments[0], variable)
-            try:
-                self.suffixes[variable] = basis.names(**options)
-            except ValueError as error:
-                message = f"In {source(variable)}, {error}."
-                raise InvalidArgument(message, "BAD_ARGUMENT", "formula") from None
-        elif category := Category.of(variable, checker):
+            kinds = [checker.number(node, variable) for node in basis.arguments_of(variable)]
+            state = self.recipe.state.get(source(variable))
+            self.bases[variable] = basis(variable, kinds[0] if kinds else Kind.NUMBER, state)
+            self.suffixes[variable] = self.bases[variable].suffixes
+        elif category := self._category(variable, "formula"):
             self.categories[variable] = len(self.factors)
             self.factors.append(category)
         else:
@@ -234,7 +250,7 @@ class Design:
             if self.recipe.every_level:
                 codings = [dict.fromkeys(categories, False)]
             else:
-                codings = _codings(categories, frozenset(term) - set(categories), spanned)
+                codings = codings_of(categories, frozenset(term) - set(categories), spanned)
             for coding in codings:
                 variables = tuple(v for v in term if v in coding or v in self.suffixes)
                 reduced = frozenset(v for v, is_reduced in coding.items() if is_reduced)
@@ -249,48 +265,11 @@ class Design:
         return factor
 
 
-def _codings(
-    categories: list[Expression],
-    numeric: frozenset[Expression],
-    spanned: set[frozenset[Expression]],
-) -> list[dict[Expression, bool]]:
-    """Code a term so that it adds just what earlier terms do not span; True marks "reduced".
-
-    A term spans one piece for each subset of its categories, all of them reduced. Two pieces that
-    differ by one reduced category join into one that has all of that category's levels. This is
-    the scheme of patsy and formulaic, and gives their column names.
-    """
-    codings: list[dict[Expression, bool]] = []
-    for size in range(len(categories) + 1):
-        for subset in combinations(categories, size):
-            if (piece := numeric.union(subset)) in spanned:
-                continue
-            spanned.add(piece)
-            codings.append(dict.fromkeys(subset, True))
-            while _join_one(codings):
-                pass
-    return codings
-
-
-def _join_one(codings: list[dict[Expression, bool]]) -> bool:
-    codings.sort(key=len)
-    for position, larger in enumerate(codings):
-        for smaller in codings[:position]:
-            extra = larger.items() - smaller.items()
-            if len(larger) == len(smaller) + 1 and len(extra) == 1:
-                ((variable, reduced),) = extra
-                if reduced:
-                    codings.remove(smaller)
-                    codings.remove(larger)
-                    codings.append({**larger, variable: False})
-                    return True
-    return False
-
-
 def _is_plain(node: Expression) -> TypeGuard[Column]:
     return isinstance(node, Column)
 
 
-def _is_surveyed(node: Expression) -> TypeGuard[Call]:
+def is_surveyed(node: Expression) -> TypeGuard[Call]:
+    """Say whether this is a call of a function, such as `scale`, that needs a survey."""
     function = FUNCTIONS.get(node.function) if isinstance(node, Call) else None
-    return function is not None and function.surveyed
+    return function is not None and function.freeze is not None

@@ -4,27 +4,16 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import reduce
-from typing import NoReturn
 
 import numpy as np
 
-from tallfit_service.design import kernels
+from tallfit_service.design import kernels, refusals
 from tallfit_service.design.category import Category, Pair
 from tallfit_service.design.design import Design
-from tallfit_service.design.expression import (
-    Call,
-    Column,
-    Expression,
-    Operation,
-    label,
-    source,
-    walk,
-)
-from tallfit_service.design.functions import BASES, FUNCTIONS, options_of
+from tallfit_service.design.expression import Column, Expression, label, source
 from tallfit_service.design.levels import Levels
 from tallfit_service.design.rows import Rows
 from tallfit_service.design.types import Kind
-from tallfit_service.errors import InvalidArgument
 from tallfit_service.stats.batch import Batch, aligned_empty
 
 
@@ -56,11 +45,19 @@ class Encoder:
         self.grow = levels is None
         self.levels = empty_levels(design) if levels is None else levels
         self._derived = list(enumerate(design.products))[len(design.plain) :]
+        self._fills: dict[Expression, float] = {}
+        self._plain_fills = None
+        if fills := design.recipe.fills:
+            nodes = (node for variable in design.suffixes for node in design.arguments(variable))
+            self._fills = {node: fills[source(node)] for node in nodes if source(node) in fills}
+            self._plain_fills = np.array([self._fills.get(Column(c), np.nan) for c in design.plain])
 
     def fill_products(self, rows: Rows, dense: np.ndarray) -> bool:
         """Write the design's products into `dense`. True means that all of them are finite."""
         design = self.design
         finite = rows.fill(design.plain, design.plain_kinds, dense)
+        if self._plain_fills is not None and not finite:
+            finite = kernels.fill_nulls(dense, self._plain_fills)
         if not self._derived:
             return finite
         values: dict[Expression, Sequence[np.ndarray]] = {
@@ -76,10 +73,21 @@ class Encoder:
         return finite
 
     def _variable(self, variable: Expression, rows: Rows) -> Sequence[np.ndarray]:
-        if isinstance(variable, Call) and (basis := BASES.get(variable.function)):
-            x = self.design.evaluator.floats(variable.arguments[0], rows)
-            return list(basis.apply(x, **options_of(variable, basis.options)))
-        return [self.design.evaluator.floats(variable, rows)]
+        if basis := self.design.bases.get(variable):
+            return list(basis(*(self._filled(node, rows) for node in basis.arguments)))
+        return [self._filled(variable, rows)]
+
+    def _filled(self, node: Expression, rows: Rows) -> np.ndarray:
+        """Fill only what a null left without a value: log(-1) is a fault, not a gap."""
+        evaluator = self.design.evaluator
+        values = evaluator.floats(node, rows)
+        if (
+            self._fills
+            and node in self._fills
+            and (nulls := evaluator.nulls(node, rows)) is not None
+        ):
+            return np.where(nulls & np.isnan(values), self._fills[node], values)
+        return values
 
     def evaluate(self, node: Expression, rows: Rows) -> np.ndarray:
         with np.errstate(all="ignore"):
@@ -93,18 +101,23 @@ class Encoder:
             if isinstance(factor, Pair):
                 keys = Pair.keys(codes[factor.left], codes[factor.right])
                 levels.code(keys, grow=self.grow, out=codes[i])
-            elif (
-                factor.plain_column
-                and (labels := rows.plain_labels(factor.plain_column, factor.type.kind))
-                and not self.grow
-            ):
-                known = levels.by_label
-                codes[i] = [known.get(label, -1) for label in labels]
+            elif known := not self.grow and _known_codes(factor, levels, rows):
+                codes[i] = known
             else:
                 with np.errstate(all="ignore"):
                     values = factor.values(rows, self.design.evaluator)
                 levels.code(values, grow=self.grow, out=codes[i])
         return codes
+
+
+def _known_codes(category: Category, levels: Levels, rows: Rows) -> list[int] | None:
+    """Look up a few Python labels without Arrow, if all of them are levels."""
+    column = category.plain_column
+    if not column or not (labels := rows.plain_labels(column, category.type.kind)):
+        return None
+    known = levels.by_label
+    codes = [known.get(label, -1) for label in labels]
+    return None if -1 in codes else codes
 
 
 class TrainingEncoder(Encoder):
@@ -113,10 +126,11 @@ class TrainingEncoder(Encoder):
     def __init__(self, design: Design, levels: Sequence[Levels] | None = None) -> None:
         super().__init__(design, levels)
         self.counts = RowCounts()
+        categories = [factor for factor in design.factors if isinstance(factor, Category)]
         self._computed = [
-            factor.value
-            for factor in design.factors
-            if isinstance(factor, Category) and not factor.is_text and not factor.plain_column
+            category
+            for category in [*categories, *design.hashed.values()]
+            if category.type.kind is not Kind.TEXT and not category.plain_column
         ]
 
     def encode(self, rows: Rows, file: int = 0, first_row: int = 0) -> Batch:
@@ -136,9 +150,9 @@ class TrainingEncoder(Encoder):
                 rows, dense, [c for c in design.required if c not in cleared]
             )
             if not finite and not np.isfinite(dense).all():
-                self._refuse_products(rows, dense)
-            for node in self._computed:
-                self._finite(node, rows, "formula")
+                raise refusals.in_products(design, rows, dense)
+            for category in self._computed:
+                self._finite(category.value, rows, "formula")
 
         frequency = self._amount("frequency", rows)
         weights = self._amount("weights", rows)
@@ -167,11 +181,7 @@ class TrainingEncoder(Encoder):
         for name in columns:
             if (nulls := rows.nulls(name, recipe.types[name].kind)) is not None:
                 if recipe.missing == "error":
-                    raise InvalidArgument(
-                        f"Column {name!r} has a null or NaN{rows.place}, and missing is 'error'.",
-                        "MISSING_VALUE",
-                        "missing",
-                    )
+                    raise refusals.null_value(name, rows)
                 counts.nulls[name] += int(np.count_nonzero(nulls))
                 keep &= ~nulls
         complete = int(np.count_nonzero(keep))
@@ -196,66 +206,14 @@ class TrainingEncoder(Encoder):
             problem = "not a whole number; for fractions use weights"
         else:
             return values
-        raise InvalidArgument(
-            f"The {option} {source(node)} has the value {values[bad][0]:g}{rows.place}, "
-            f"which is {problem}.",
-            "BAD_WEIGHT",
-            option,
-        )
+        raise refusals.bad_amount(option, node, values[bad][0], problem, rows)
 
     def _finite(self, node: Expression, rows: Rows, field: str) -> np.ndarray:
         values = self.evaluate(node, rows)
         if (bad := ~np.isfinite(values)).any():
-            self._refuse(label(node), [node], rows, int(bad.argmax()), field)
+            if (imputed := self.design.evaluator.nulls(node, rows)) is not None:
+                bad &= ~imputed  # rows with any other null are gone
+            if bad.any():
+                row = int(bad.argmax())
+                raise refusals.not_finite(self.design, label(node), [node], rows, row, field)
         return values
-
-    def _refuse_products(self, rows: Rows, dense: np.ndarray) -> NoReturn:
-        design = self.design
-        product, row = np.argwhere(~np.isfinite(dense))[0]
-        if design.recipe.response and product == len(design.products):
-            self._refuse(label(design.recipe.response), [design.recipe.response], rows, row)
-        variables = [variable for variable, _ in design.products[product]]
-        self._refuse(":".join(map(label, variables)), variables, rows, row)
-
-    def _refuse(
-        self, term: str, variables: list[Expression], rows: Rows, row: int, field: str = "formula"
-    ) -> NoReturn:
-        """Find the innermost expression that is not finite, and a filter that avoids it."""
-        evaluator = self.design.evaluator
-        roots = [
-            v.arguments[0] if isinstance(v, Call) and v.function in BASES else v for v in variables
-        ]
-        nodes = [
-            node
-            for root in roots
-            for node in walk(root)
-            if isinstance(node, Column | Call | Operation)
-        ]
-        nodes = [node for node in nodes if evaluator.kind(node) is not Kind.TEXT]
-        culprits = [node for node in nodes if not np.isfinite(self.evaluate(node, rows)[row])]
-        if culprits:
-            culprit = culprits[0]
-            cause, remedy = (
-                f"{source(culprit)} is {self.evaluate(culprit, rows)[row]}",
-                _remedy(culprit),
-            )
-        else:
-            cause = "it overflows"
-            remedy = " and ".join(f"abs({source(root)}) < 1e10" for root in roots)
-        raise InvalidArgument(
-            f"The term {term} has no finite value for a row{rows.place}: {cause}. To leave such "
-            f'rows out, add where="{remedy}".',
-            "NOT_FINITE",
-            field,
-        )
-
-
-def _remedy(node: Expression) -> str:
-    match node:
-        case Call("number"):
-            return f"{source(node)} is not null"
-        case Call(name, (argument,)) if name in FUNCTIONS and FUNCTIONS[name].domain:
-            return FUNCTIONS[name].domain.format(source(argument))
-        case Operation("/" | "//" | "%", (_, divisor)):
-            return f"{source(divisor)} != 0"
-    return f"abs({source(node)}) < 1e308"

@@ -23,6 +23,7 @@ from tallfit_service.design.expression import (
     Operation,
     Scalar,
     Values,
+    required_columns,
     source,
 )
 from tallfit_service.design.functions import FUNCTIONS, power
@@ -71,7 +72,7 @@ class Evaluator:
             case Call(name, (argument,)):
                 function = FUNCTIONS[name]
                 x = (self._seconds if function.of_time else self.floats)(argument, rows)
-                return function.apply(x, *(self.state[source(node)] if function.surveyed else ()))
+                return function.apply(x, *(self.state[source(node)] if function.freeze else ()))
             case Operation("is null", (operand,)):
                 if self.kind(operand) is Kind.TEXT:
                     return (self.text(operand, rows).indices < 0).astype(float)
@@ -116,6 +117,12 @@ class Evaluator:
             case Call("I", (argument,)):
                 return self.text(argument, rows)
         raise AssertionError(f"unchecked expression {node}")
+
+    def nulls(self, node: Expression, rows: Rows) -> np.ndarray | None:
+        """Return the rows with a null in a column that the expression needs, or None."""
+        found = (rows.nulls(name, self.types[name].kind) for name in required_columns(node))
+        masks = [mask for mask in found if mask is not None]
+        return reduce(operator.or_, masks) if masks else None
 
     def _seconds(self, node: Expression, rows: Rows) -> np.ndarray:
         return self.floats(node, rows) * (SECONDS_PER_DAY if self.kind(node) is Kind.DATE else 1)

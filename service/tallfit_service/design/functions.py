@@ -1,16 +1,12 @@
 """The functions that a formula or filter may call."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
-from tallfit_service.design.expression import Call, Expression, Literal, Values, source
 from tallfit_service.design.types import SECONDS_PER_DAY, Kind
-from tallfit_service.errors import InvalidArgument, suggestion
-
-MAX_DEGREE = 30
+from tallfit_service.stats.survey import Profile
 
 
 @dataclass(frozen=True)
@@ -21,16 +17,20 @@ class Function:
     gives: Kind = Kind.NUMBER
     domain: str = ""  # a filter that keeps the result finite; {} is the argument
     of_time: bool = False  # takes a timestamp or date, in seconds
-    surveyed: bool = False  # its state is the argument's mean and standard deviation
+    freeze: Callable[[Profile], list[float]] | None = None  # its state, from a survey
 
 
-@dataclass(frozen=True)
-class Basis:
-    """A function of one numeric argument that gives several columns; it stands only as a term."""
+def _shifted(x: np.ndarray, centre: float, unit: float = 1.0) -> np.ndarray:
+    return (x - centre) / unit
 
-    names: Callable[..., list[str]]  # (**options) -> suffixes; raises ValueError for bad options
-    apply: Callable[..., np.ndarray]  # (x, **options) -> (columns, rows)
-    options: Mapping[str, Any] = field(default_factory=dict)  # defaults, in positional order
+
+def _standardizing(profile: Profile) -> list[float]:
+    return [profile.mean, profile.sd or 1.0]  # a constant stays zero, and is then aliased
+
+
+def _spanning(profile: Profile) -> list[float]:
+    low, high = (profile.low / 2, profile.high / 2) if profile.count else (0.0, 0.0)
+    return [high + low, high - low or 1.0]
 
 
 def _month(seconds: np.ndarray) -> np.ndarray:
@@ -44,18 +44,6 @@ def _cycle(length: int, count: int, first: int = 0) -> Callable[[np.ndarray], np
         return steps - count * np.floor(steps / count)  # far quicker than % on floats
 
     return position
-
-
-def _power_names(degree: object, raw: object) -> list[str]:
-    if type(degree) is not int or not 1 <= degree <= MAX_DEGREE:
-        raise ValueError(f"the degree must be a whole number from 1 to {MAX_DEGREE}")
-    if raw is not True:
-        raise ValueError("only raw powers are available; add raw=True")
-    return [f"[{k}]" for k in range(degree)]
-
-
-def _powers(x: np.ndarray, degree: int, raw: bool) -> np.ndarray:
-    return np.stack([power(x, k) for k in range(1, degree + 1)])
 
 
 def power(base: np.ndarray, exponent: np.ndarray | float) -> np.ndarray:
@@ -79,34 +67,10 @@ FUNCTIONS = {
     "sin": Function(np.sin),
     "cos": Function(np.cos),
     "floor": Function(np.floor, Kind.INTEGER),
-    "center": Function(lambda x, mean, sd: x - mean, surveyed=True),
-    "scale": Function(lambda x, mean, sd: (x - mean) / sd, surveyed=True),
+    "center": Function(_shifted, freeze=lambda profile: [profile.mean]),
+    "scale": Function(_shifted, freeze=_standardizing),
+    "rescale": Function(_shifted, freeze=_spanning),
     "hour": Function(_cycle(3600, 24), Kind.INTEGER, of_time=True),
     "weekday": Function(_cycle(SECONDS_PER_DAY, 7, first=3), Kind.INTEGER, of_time=True),
     "month": Function(_month, Kind.INTEGER, of_time=True),
 }
-BASES = {"poly": Basis(_power_names, _powers, {"degree": 1, "raw": False})}
-CATEGORY_OPTIONS = {"ref": None}
-NAMES = (*FUNCTIONS, *BASES, "I", "C", "number", "today", "date")
-
-
-def options_of(call: Call, defaults: Mapping[str, Any], field: str = "formula") -> dict[str, Any]:
-    """Return the constants that follow a call's first argument, by name."""
-
-    def refuse(problem: str) -> InvalidArgument:
-        return InvalidArgument(f"In {source(call)}, {problem}", "BAD_ARGUMENT", field)
-
-    if not 1 <= len(call.arguments) <= 1 + len(defaults):
-        takes = f"a column and then {', '.join(defaults)}" if defaults else "one argument"
-        raise refuse(f"{call.function} takes {takes}.")
-    given: list[tuple[str, Expression]] = list(zip(defaults, call.arguments[1:], strict=False))
-    options: dict[str, Any] = {}
-    for key, node in [*given, *call.keywords]:
-        if key not in defaults:
-            raise refuse(f"there is no option {key!r}.{suggestion(key, defaults)}")
-        if key in options:
-            raise refuse(f"{key} is given twice.")
-        if not isinstance(node, Literal | Values):
-            raise refuse(f"{key} must be a constant; put text in quotes.")
-        options[key] = node.value if isinstance(node, Literal) else list(node.items)
-    return {**defaults, **options}

@@ -22,6 +22,19 @@ def copy_finite(source: np.ndarray, target: np.ndarray) -> bool:
 
 
 @njit(cache=True, nogil=True)
+def fill_nulls(dense: np.ndarray, fills: np.ndarray) -> bool:
+    """Put fills[j] for each NaN in row j, and say whether those rows are then finite."""
+    finite = True
+    for j in range(len(fills)):
+        row, fill = dense[j], fills[j]
+        for i in range(len(row)):
+            value = row[i] if row[i] == row[i] else fill
+            row[i] = value
+            finite &= abs(value) < np.inf
+    return finite
+
+
+@njit(cache=True, nogil=True)
 def blank(values: np.ndarray, nulls: np.ndarray) -> np.ndarray:
     """Return a copy with NaN in the null slots."""
     out = np.empty(len(values))
@@ -75,7 +88,7 @@ def _same(a: np.ndarray, a_start: int, b: np.ndarray, b_start: int, length: int)
 
 @njit(cache=True, nogil=True)
 def hash_strings(offsets: np.ndarray, data: np.ndarray) -> np.ndarray:
-    """Folds depend on these hashes, so they must never change."""
+    """Folds and stored models depend on these hashes, so they must never change."""
     hashes = np.empty(len(offsets) - 1, np.uint64)
     for i in range(len(hashes)):
         hashes[i] = _hash(data, offsets[i], offsets[i + 1])

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NoReturn
 
+from tallfit_service.design.bases import BASES
 from tallfit_service.design.expression import (
     COMPARISONS,
     Call,
@@ -17,10 +18,12 @@ from tallfit_service.design.expression import (
     Values,
     source,
 )
-from tallfit_service.design.functions import BASES, FUNCTIONS, NAMES, options_of
+from tallfit_service.design.functions import FUNCTIONS
+from tallfit_service.design.options import Options
 from tallfit_service.design.types import NUMERIC, TEMPORAL, ColumnType, Kind, microseconds
 from tallfit_service.errors import InvalidArgument, suggestion
 
+NAMES = (*FUNCTIONS, *BASES, "I", "C", "number", "today", "date")
 _LITERAL_KINDS = {
     bool: Kind.BOOLEAN,
     int: Kind.INTEGER,
@@ -109,7 +112,7 @@ class Checker:
             self.refuse(node, f"{name} can only stand as a term on the right of a formula.")
         if name in ("today", "date"):
             self.refuse(node, "write today() or date('2024-01-31').")
-        options_of(node, {}, self.field)
+        Options(node, {}, field=self.field)
         (argument,) = node.arguments
         if name in ("I", "number"):
             kind = self.kind(argument)

@@ -1,35 +1,66 @@
-"""What functions such as `scale` must know of a column before the fit's own pass."""
+"""What scaling, bases and imputation must know of a column before the fit's own pass."""
 
 from dataclasses import dataclass
+from math import sqrt
+from typing import NamedTuple
 
 import numpy as np
 
-from tallfit_service.stats.batch import Batch
+from tallfit_service.stats.quadrature import GaussRule
+from tallfit_service.stats.quantiles import QuantileSketch
+from tallfit_service.stats.survey_kernels import summarize
+
+
+class Needs(NamedTuple):
+    """What to find beyond the mean and the spread."""
+
+    ends: bool = False
+    quantiles: bool = False
+    degree: int = 0  # of orthogonal polynomials
 
 
 @dataclass(frozen=True, eq=False)
-class Survey:
-    """For each dense row, over its finite values, each counted by its frequency."""
+class Profile:
+    """A column's finite values, each counted by its frequency."""
 
-    count: np.ndarray
-    mean: np.ndarray
-    scatter: np.ndarray
+    count: float
+    mean: float
+    scatter: float
+    nulls: float
+    low: float = np.inf
+    high: float = -np.inf
+    sketch: QuantileSketch | None = None
+    rule: GaussRule | None = None
 
     @classmethod
-    def of(cls, batch: Batch) -> "Survey":
-        counts = np.isfinite(batch.dense).astype(float)
-        if batch.frequency is not None:
-            counts *= np.where(np.isfinite(batch.frequency), batch.frequency, 0)
-        values, count = np.where(counts > 0, batch.dense, 0), counts.sum(axis=1)
-        mean = np.vecdot(values, counts) / np.maximum(count, 1)
-        return cls(count, mean, np.vecdot((values - mean[:, None]) ** 2, counts))
+    def of(cls, values: np.ndarray, counts: np.ndarray, needs: Needs) -> "Profile":
+        moments = summarize(values, counts)
+        if not any(needs):
+            return cls(*moments)
+        if not (usable := np.isfinite(values) & (counts > 0)).all():
+            values, counts = values[usable], counts[usable]
+        sketch = rule = None
+        if needs.quantiles:
+            sketch = QuantileSketch.of(values, None if moments[0] == len(values) else counts)
+        if needs.degree:
+            rule = GaussRule.of(values, counts, needs.degree)
+        return cls(*moments, values.min(initial=np.inf), values.max(initial=-np.inf), sketch, rule)
 
-    def merge(self, other: "Survey") -> "Survey":
+    def merge(self, other: "Profile") -> "Profile":
         count, gap = self.count + other.count, other.mean - self.mean
-        share = other.count / np.maximum(count, 1)
-        between = self.count * share * gap**2  # Chan, Golub and LeVeque (1979)
-        return Survey(count, self.mean + share * gap, self.scatter + other.scatter + between)
+        share = other.count / max(count, 1)
+        between = self.count * share * gap * gap  # Chan, Golub and LeVeque (1979)
+        return Profile(
+            count,
+            self.mean + share * gap,
+            self.scatter + other.scatter + between,
+            self.nulls + other.nulls,
+            min(self.low, other.low),
+            max(self.high, other.high),
+            self.sketch and other.sketch and self.sketch.merge(other.sketch),
+            self.rule and other.rule and self.rule.merge(other.rule),
+        )
 
     @property
-    def sd(self) -> np.ndarray:
-        return np.sqrt(self.scatter / np.maximum(self.count - 1, 1))
+    def sd(self) -> float:
+        return sqrt(self.scatter / max(self.count - 1, 1))

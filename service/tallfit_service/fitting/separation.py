@@ -1,0 +1,212 @@
+"""Separation: a direction along which the likelihood rises for ever, so that it has no maximum.
+
+A level whose responses all lie at one limit of the family is set aside, as fixest does. Any other
+separation is refused, once a pass has shown that a direction separates every row.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from tallfit_service.design.coding import Coding
+from tallfit_service.design.design import Design
+from tallfit_service.design.expression import label, source
+from tallfit_service.design.limits import WidthLimit
+from tallfit_service.errors import InvalidArgument
+from tallfit_service.fitting import notices
+from tallfit_service.fitting.problem import Problem
+from tallfit_service.fitting.response import ResponseCheck
+from tallfit_service.model.notice import Notice
+from tallfit_service.progress import Progress
+from tallfit_service.stats.accumulator import Folded
+from tallfit_service.stats.batch import CONSTANT, Batch, Block
+from tallfit_service.stats.census import ABOVE_FLOOR, BELOW_CEILING, Census, CensusAccumulator
+from tallfit_service.stats.families import FAMILIES
+from tallfit_service.stats.working import GlmRows
+
+PINNED_BYTES = 1 << 30  # at most, so that the whole fit stays under 2 GB
+_PENALTY = 'method="ridge", penalty=0.001'
+_SLACK = 1e-7  # how far a row may lie on the wrong side, as a share of the direction's size
+
+
+@dataclass(frozen=True, eq=False)
+class Population:
+    """The rows that a GLM is fitted to, and what is known of them before it iterates."""
+
+    coding: Coding
+    rows: GlmRows
+    census: Census
+
+    def reach(self) -> np.ndarray:
+        """How far a unit of each column's effect can move a row, in layout order."""
+        census, layout, centre = self.census, self.rows.layout, self.rows.centre
+        spread = np.maximum(census.highest[:-1] - centre, centre - census.lowest[:-1])
+        largest = np.append(np.maximum(census.highest, -census.lowest), 1)  # the last for CONSTANT
+        by_block = largest[[block.product for block in layout.blocks]]
+        return np.r_[spread, 0, np.repeat(by_block, np.diff(self.coding.starts))]
+
+
+def take_census(problem: Problem, limit: WidthLimit) -> Population:
+    """Make the first pass: check the response, and set aside the levels that separate it."""
+    design, family = problem.design, FAMILIES[problem.spec.family]
+    problem.passes.pin(min(problem.budget // 2, PINNED_BYTES))
+    count = partial(CensusAccumulator, design.layout, family)
+    check = ResponseCheck.of(design.recipe, family.name)
+    census, coding = problem.first_pass(partial(count, partial(_checked, check)), limit)
+    response, observations = check.name, census.observations
+    if (value := census.lowest[-1]) == census.highest[-1] and value in family.limits:
+        message = f"The response {response} is {value:g} in every row: complete separation."
+        raise InvalidArgument(f"{message} There is nothing to fit.", "SEPARATION", "formula")
+
+    rows, aside = GlmRows(design.layout, family, census.centre), np.zeros(coding.starts[-1])
+    names: list[str] = []
+    total = 0
+    while found := _one_sided(census, aside, coding):  # losing rows may leave other levels so
+        names += [name for f, codes in found.items() for name in _level_names(coding, f, codes)]
+        total += sum(map(len, found.values()))
+        rows = replace(rows, aside=aside.copy())
+        start = partial(count, rows.kept)
+        progress = Progress("setting levels aside")
+        census = problem.passes.run(design, start, levels=coding.levels, progress=progress).value
+        if not census.rows or census.lowest[-1] == census.highest[-1] in family.limits:
+            raise _refusal(response, [design.factor_label(factor) for factor in found])
+    if not total:
+        return Population(coding, rows, census)
+
+    message = (
+        f"Set aside {notices.counted(observations - census.observations, 'row')} in "
+        f"{notices.counted(total, 'level')} where {response} is always "
+        f"{'0 or always 1' if family.name == 'binomial' else '0'} (separation), which get no "
+        f"estimate: {notices.listed(names, total)}. To estimate them, add a penalty ({_PENALTY}) "
+        "or pool rare levels with C(..., min_count=...)."
+    )
+    problem.notices.append(Notice("separated_levels", message))
+    coding = _with_live_references(problem, coding, census)
+    return Population(coding, replace(rows, centre=census.centre), census)
+
+
+def _checked(check: ResponseCheck, batch: Batch) -> Batch:
+    check(batch.response)
+    return batch
+
+
+def _one_sided(census: Census, aside: np.ndarray, coding: Coding) -> dict[int, np.ndarray]:
+    """Return each factor's levels whose responses are all at one limit; mark them in `aside`."""
+    found = {}
+    for factor, sides in census.sides.items():
+        if len(codes := np.flatnonzero((sides == ABOVE_FLOOR) | (sides == BELOW_CEILING))):
+            block = coding.design.layout.blocks.index(Block(factor, CONSTANT))
+            aside[coding.starts[block] + codes] = 1
+            found[factor] = codes
+    return found
+
+
+def _level_names(coding: Coding, factor: int, codes: np.ndarray) -> list[str]:
+    pieces = [
+        [f"{coding.design.factor_label(member)}[{name}]" for name in names]
+        for member, levels in coding.cells(factor).items()
+        for names in [coding.level_names(member, levels[codes[:100]])]
+    ]
+    return sorted(map(":".join, zip(*pieces, strict=True)))
+
+
+def _with_live_references(problem: Problem, coding: Coding, census: Census) -> Coding:
+    """Contrasts with a level that has no rows mean nothing, so the next level takes its place."""
+    design, live = coding.design, {}
+    for factor, sides in census.sides.items():
+        for member, levels in coding.cells(factor).items():
+            live[member] = np.bincount(levels, sides) > 0
+    moved = {}
+    for variable in dict.fromkeys(v for part in design.parts for v in part.reduced):
+        factor = design.categories[variable]
+        order = design.category(factor).order(coding.labels[factor])
+        if factor in live and not live[factor][order[0]]:
+            (name,) = coding.level_names(factor, order[live[factor][order]][:1])
+            moved[source(variable)] = name
+            message = f"The reference level of {label(variable)} is {name}, the first with rows."
+            problem.notices.append(Notice("reference_moved", message))
+    if not moved:
+        return coding
+    problem.passes.release()  # what is pinned belongs to the old design
+    problem.design = Design(replace(design.recipe, references=moved))
+    return Coding(problem.design, coding.labels)
+
+
+def probe(problem: Problem, population: Population, point: np.ndarray, step: np.ndarray) -> float:
+    """Refuse the fit if its step or its point separates the rows.
+
+    Otherwise return the most that the step moves a row's linear predictor, relative to its size.
+    """
+    reach = population.reach()
+    directions = [
+        _about_zero(vector, population.rows.centre, reach, negligible)
+        for vector, negligible in [(step, 1e-3), (step, 1e-8), (point, 0)]
+    ]
+    start = partial(
+        Folded, partial(_extremes, population.rows, point, step, directions), np.maximum
+    )
+    coding, progress = population.coding, Progress("checking for separation")
+    found = problem.passes.run(coding.design, start, levels=coding.levels, progress=progress).value
+    assert found is not None
+    for direction, (most, wrong, relative) in zip(directions, found[1:], strict=True):
+        if most > 0 and wrong <= _SLACK * most and relative <= _SLACK:
+            raise separated(population, direction)
+    return float(found[0, 0])
+
+
+def _about_zero(
+    vector: np.ndarray, centre: np.ndarray, reach: np.ndarray, negligible: float
+) -> np.ndarray:
+    """Drop the parts that are still converging, and put the intercept in place of the level."""
+    sizes = np.abs(vector) * reach
+    floor = negligible * sizes.max()
+    direction = np.where(sizes > floor, vector, 0)
+    intercept = vector[len(centre)] - centre @ direction[: len(centre)]
+    direction[len(centre)] = intercept if abs(intercept) > floor else 0
+    return direction
+
+
+def _extremes(
+    rows: GlmRows,
+    point: np.ndarray,
+    step: np.ndarray,
+    directions: Sequence[np.ndarray],
+    batch: Batch,
+) -> np.ndarray:
+    """A row for the step, then each direction's largest move, and wrong move, also as a share."""
+    batch, extremes = rows.kept(batch), np.zeros((1 + len(directions), 3))
+    if not len(batch):
+        return extremes
+    extremes[0] = np.max(np.abs(rows.linear(batch, step)) / (1 + np.abs(rows.linear(batch, point))))
+    plain, magnitudes = (
+        replace(rows, centre=0 * rows.centre),
+        replace(batch, dense=abs(batch.dense)),
+    )
+    floor, ceiling = rows.family.limits
+    for out, direction in zip(extremes[1:], directions, strict=True):
+        move, size = plain.linear(batch, direction), plain.linear(magnitudes, np.abs(direction))
+        free = np.where(move < 0, batch.response == floor, batch.response == ceiling)
+        wrong = np.abs(move) * ~free
+        out[:] = np.abs(move).max(), wrong.max(), np.max(wrong / np.maximum(size, 1e-300))
+    return extremes
+
+
+def separated(population: Population, direction: np.ndarray) -> InvalidArgument:
+    coding = population.coding
+    sizes = np.where(coding.index >= 0, (np.abs(direction) * population.reach())[coding.index], 0)
+    columns = [c for c in np.argsort(-sizes)[:5] if sizes[c] > 0.01 * sizes.max()]
+    names = [coding.names(column, column + 1)[0] for column in columns]
+    assert coding.design.recipe.response is not None
+    return _refusal(label(coding.design.recipe.response), names or ["the absorbed effects"])
+
+
+def _refusal(response: str, names: Sequence[str]) -> InvalidArgument:
+    culprit = names[0] if len(names) == 1 else f"a combination of {', '.join(names)}"
+    return InvalidArgument(
+        f"Separation: {culprit} predicts {response} perfectly for some or all rows, so no finite "
+        f"estimate exists. Leave it out, or fit with a penalty: {_PENALTY}.",
+        "SEPARATION",
+        "formula",
+    )

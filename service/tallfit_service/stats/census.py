@@ -1,0 +1,112 @@
+"""What a GLM must know before it iterates: totals, ranges, and the levels with a one-sided response."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numba import njit
+
+from tallfit_service.stats.accumulator import Relabel
+from tallfit_service.stats.batch import CONSTANT, Batch, Block, Layout
+from tallfit_service.stats.families import Family
+
+ABOVE_FLOOR, BELOW_CEILING = 1, 2  # bits: some response is, of the family's limits
+
+
+@dataclass(frozen=True, eq=False)
+class Census:
+    totals: np.ndarray  # the sums that the properties below name, and then each dense row's
+    lowest: np.ndarray  # (width,)
+    highest: np.ndarray  # (width,)
+    sides: dict[int, np.ndarray]  # by factor that has indicators: each level's bits; 0 if no rows
+
+    @property
+    def rows(self) -> int:
+        return round(self.totals[0])
+
+    @property
+    def observations(self) -> int:
+        return round(self.totals[1])
+
+    @property
+    def weight(self) -> float:
+        return float(self.totals[2])
+
+    @property
+    def mean_response(self) -> float:
+        return float(self.totals[3] / self.weight)
+
+    @property
+    def mean_offset(self) -> float:
+        return float(self.totals[4] / self.weight)
+
+    @property
+    def saturated(self) -> float:
+        return float(self.totals[5])
+
+    @property
+    def centre(self) -> np.ndarray:
+        """The unweighted mean of each dense row but the response."""
+        return np.clip(self.totals[6:] / self.rows, self.lowest, self.highest)[:-1]
+
+
+class CensusAccumulator:
+    def __init__(self, layout: Layout, family: Family, admit: Callable[[Batch], Batch]) -> None:
+        """`admit` returns the rows of a batch that count, or refuses them."""
+        self._family, self._admit = family, admit
+        self._totals = np.zeros(6 + layout.width)
+        self._lowest, self._highest = np.full(layout.width, np.inf), np.full(layout.width, -np.inf)
+        indicators = [block.factor for block in layout.blocks if block.product == CONSTANT]
+        self._sides = {factor: np.zeros(0, np.uint8) for factor in indicators}
+
+    @property
+    def nbytes(self) -> int:
+        return sum(sides.nbytes for sides in self._sides.values())
+
+    def add(self, batch: Batch) -> None:
+        self._reserve(batch.sizes)
+        if not len(batch := self._admit(batch)):
+            return
+        y, counts = batch.response, 1.0 if batch.frequency is None else batch.frequency
+        weights = np.ones(len(y)) if batch.weights is None else batch.weights
+        precision = 1.0 if batch.weights is None else weights / counts
+        self._totals[:6] += (
+            len(y),
+            batch.observations,
+            weights.sum(),
+            weights @ y,
+            0 if batch.offset is None else weights @ batch.offset,
+            np.sum(counts * self._family.saturated(y, precision)),
+        )
+        for row, values in enumerate(batch.dense):  # one at a time, so that it stays in cache
+            self._totals[6 + row] += values.sum()
+            self._lowest[row] = min(self._lowest[row], values.min())
+            self._highest[row] = max(self._highest[row], values.max())
+        floor, ceiling = self._family.limits
+        bits = (y > floor).view(np.uint8) | (y < ceiling).view(np.uint8) * np.uint8(BELOW_CEILING)
+        for factor, sides in self._sides.items():
+            rows, codes, _ = batch.entries(Block(factor, CONSTANT))
+            _mark(sides, codes, bits[rows])
+
+    def absorb(self, other: Census, relabel: Relabel | None, sizes: tuple[int, ...]) -> None:
+        self._reserve(sizes)
+        self._totals += other.totals
+        np.minimum(self._lowest, other.lowest, out=self._lowest)
+        np.maximum(self._highest, other.highest, out=self._highest)
+        for factor, sides in other.sides.items():
+            codes = np.arange(len(sides)) if relabel is None else relabel[factor][: len(sides)]
+            self._sides[factor][codes] |= sides
+
+    def finish(self) -> Census:
+        return Census(self._totals, self._lowest, self._highest, self._sides)
+
+    def _reserve(self, sizes: tuple[int, ...]) -> None:
+        for factor, sides in self._sides.items():
+            if sizes[factor] > len(sides):
+                self._sides[factor] = np.pad(sides, (0, sizes[factor] - len(sides)))
+
+
+@njit(cache=True, nogil=True)
+def _mark(sides: np.ndarray, codes: np.ndarray, bits: np.ndarray) -> None:
+    for i in range(len(codes)):
+        sides[np.uint32(codes[i])] |= bits[i]

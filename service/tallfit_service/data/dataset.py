@@ -180,7 +180,10 @@ def _usable(entries: list[tuple[str, ColumnType]], path: str, field: str) -> tup
     if len(entries) > 1:
         raise InvalidArgument(f"{path} has two columns named {name!r}.", "AMBIGUOUS_COLUMN", field)
     if column.kind is Kind.OTHER:
-        message = f"Column {name!r} of {path} is a list, map or struct, which a model cannot use."
+        message = (
+            f"Column {name!r} of {path} is a map, a struct or a list of something other than "
+            "labels, which a model cannot use."
+        )
         raise InvalidArgument(message, "WRONG_TYPE", field)
     return name, column
 

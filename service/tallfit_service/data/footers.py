@@ -60,11 +60,26 @@ def _expect(path: str, stamp: Stamp | None) -> None:
     raise Aborted(f"{path} {event} while the fit was reading it.", "FILE_CHANGED", "data")
 
 
+def leaves_of(metadata: pq.FileMetaData) -> dict[str, int]:
+    """Return the position of each flat column among the stored ones, and of each list's items."""
+    leaves = {}
+    for position in range(metadata.num_columns):
+        leaf = metadata.schema.column(position)
+        if not leaf.max_repetition_level:
+            leaves[leaf.path] = position
+        else:  # name.list.element, or from older writers name.array or name
+            for depth in (2, 1, 0):
+                leaves.setdefault(leaf.path.rsplit(".", depth)[0], position)
+    return leaves
+
+
 def is_all_null(path: str, column: str) -> bool:
     """Say whether the footer shows that a column holds no value."""
     with reading(path), open_file(path) as file:
         metadata = pq.read_metadata(file)
-    leaf = [metadata.schema.column(i).path for i in range(metadata.num_columns)].index(column)
+    leaf = leaves_of(metadata)[column]
+    if metadata.schema.column(leaf).max_repetition_level:  # an empty list counts as a null too
+        return False
     chunks = (metadata.row_group(i).column(leaf) for i in range(metadata.num_row_groups))
     return all(c.statistics and c.statistics.null_count == c.num_values for c in chunks)
 

@@ -9,16 +9,17 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tallfit_service.data.dataset import File
-from tallfit_service.data.footers import open_file, reading
+from tallfit_service.data.footers import leaves_of, open_file, reading
 from tallfit_service.data.fragments import Fragment
 from tallfit_service.data.pruning import possible_groups
 from tallfit_service.design import arrow
 from tallfit_service.design.expression import Expression
 from tallfit_service.design.rows import PlainRows, Rows
-from tallfit_service.design.types import ColumnType, Kind
+from tallfit_service.design.types import TEXTUAL, ColumnType, Kind
 
 BATCH_BYTES = 6 << 20  # stays in the processor's last cache
 _MIN_ROWS, _MAX_ROWS = 1 << 10, 1 << 16
+_ITEM_BYTES = 24  # of a list's item while it is encoded
 _BUFFER_BYTES = 64 << 10  # per column; without a buffer Arrow holds whole column chunks
 
 
@@ -64,9 +65,7 @@ def read(fragment: Fragment, scan: Scan) -> Iterator[FileRows | int]:
 
         def chunks(name: str) -> list[pq.ColumnChunkMetaData] | None:
             if not leaves:
-                leaves.update(
-                    (metadata.schema.column(i).path, i) for i in range(metadata.num_columns)
-                )
+                leaves.update(leaves_of(metadata))
             leaf = leaves.get(file.stored.get(name, ""))
             return None if leaf is None else [group.column(leaf) for group in groups]
 
@@ -74,14 +73,18 @@ def read(fragment: Fragment, scan: Scan) -> Iterator[FileRows | int]:
         if scan.where:
             possible = possible_groups(scan.where, scan.types, chunks, len(groups))
 
+        textual = {name: chunks(name) for name in scan.columns if scan.types[name].kind in TEXTUAL}
         row_bytes, coded = max(scan.row_bytes, 8 * len(stored)), []
-        for name in scan.columns:
-            if scan.types[name].kind is Kind.TEXT and (found := chunks(name)):
-                sizes = [c.total_uncompressed_size / c.num_values for c in found if c.num_values]
-                if _stays_coded(found):
-                    coded.append(file.stored[name])
-                else:
-                    row_bytes += int(max(sizes, default=0))
+        for name, found in textual.items():
+            if found:
+                if as_codes := _stays_coded(found):
+                    coded.append(found[0].path_in_schema)
+                item_bytes = _ITEM_BYTES * (scan.types[name].kind is Kind.LIST)
+                row_bytes += max(
+                    (item_bytes * chunk.num_values + (not as_codes) * chunk.total_uncompressed_size)
+                    // max(group.num_rows, 1)
+                    for chunk, group in zip(found, groups, strict=True)
+                )
         batch_rows = min(max(BATCH_BYTES // max(row_bytes, 1), _MIN_ROWS), _MAX_ROWS)
         parquet = pq.ParquetFile(
             source,
@@ -93,8 +96,10 @@ def read(fragment: Fragment, scan: Scan) -> Iterator[FileRows | int]:
             page_checksum_verification=True,
         )
         row = sum(file.group_rows[: fragment.groups.start])
-        for wanted, run in groupby(
-            zip(possible, fragment.groups, strict=True), lambda pair: pair[0]
+        # Arrow cannot put lists from two row groups, with two dictionaries, in one batch.
+        apart = any(scan.types[name].kind is Kind.LIST for name in textual)
+        for (wanted, _), run in groupby(
+            zip(possible, fragment.groups, strict=True), lambda pair: (pair[0], apart * pair[1])
         ):
             numbers = [group for _, group in run]
             end = row + sum(file.group_rows[group] for group in numbers)

@@ -64,6 +64,13 @@ def from_texts(texts: Sequence[str | bytes | None]) -> pa.Array:
     return from_strings(offsets, b"".join(encoded), np.array([t is None for t in texts], bool))
 
 
+def from_lists(lists: Sequence[Sequence[str] | None]) -> pa.Array:
+    items = from_texts([text for texts in lists for text in texts or ()])
+    offsets = np.cumsum([0, *(len(texts or ()) for texts in lists)], dtype=np.int64)
+    buffers = [_validity(np.array([texts is None for texts in lists], bool)), pa.py_buffer(offsets)]
+    return pa.Array.from_buffers(pa.large_list(items.type), len(lists), buffers, children=[items])
+
+
 def to_texts(array: pa.Array) -> list[str]:
     """Bytes that are not UTF-8 come out as backslash escapes."""
     return [text.decode(errors="backslashreplace") for text in array.to_pylist()]

@@ -12,11 +12,11 @@ import pyarrow as pa
 from tallfit_service.design import arrow, kernels
 from tallfit_service.design.evaluate import Evaluator
 from tallfit_service.design.expression import Call, Column, Expression, Scalar, label, source
-from tallfit_service.design.levels import Labels, Levels, sort_order
+from tallfit_service.design.levels import Labels, Levels, first_in_row, sort_order
 from tallfit_service.design.options import Options
 from tallfit_service.design.rows import Numbers, Rows, Text
 from tallfit_service.design.typecheck import Checker
-from tallfit_service.design.types import EPOCH, ColumnType, Kind
+from tallfit_service.design.types import EPOCH, TEXTUAL, ColumnType, Kind
 from tallfit_service.errors import InvalidArgument, suggestion
 
 NO_KEY = np.iinfo(np.int64).min  # for a null, or a fraction where levels are whole
@@ -64,9 +64,11 @@ class Category:
         if isinstance(variable, Call) and variable.function == "C":
             chosen = _read_options(Options(variable, _OPTIONS, field=checker.field))
             value = variable.arguments[0]
-        elif checker.kind(variable) is not Kind.TEXT:
+        elif checker.kind(variable) not in TEXTUAL:
             return None
         if isinstance(value, Column):
+            if checker.kind(value) is Kind.LIST and chosen.get("reference") is not None:
+                checker.refuse(variable, "a list has no reference level.")
             return cls(variable, value, checker.types[value.name], **chosen)
         return cls(variable, value, ColumnType(checker.kind(value)), **chosen)
 
@@ -89,7 +91,11 @@ class Category:
     @property
     def is_text(self) -> bool:
         """Whether the levels are text, and not 64-bit keys."""
-        return self.type.kind is Kind.TEXT and not self.buckets
+        return self.type.kind in TEXTUAL and not self.buckets
+
+    @property
+    def is_list(self) -> bool:
+        return self.type.kind is Kind.LIST
 
     @cached_property
     def plain_column(self) -> str | None:
@@ -109,18 +115,55 @@ class Category:
         keys = self._keys(numbers)
         return keys if numbers.nulls is None else np.where(numbers.nulls, NO_KEY, keys)
 
+    def listed_labels(
+        self, rows: Rows, evaluator: Evaluator
+    ) -> tuple[np.ndarray, Text | np.ndarray]:
+        """Return all labels that the rows hold, and the row of each: for a list, any number."""
+        if self.is_list and isinstance(self.value, Column):
+            return rows.items(self.value.name)
+        return np.arange(rows.count), self.labels(rows, evaluator)
+
     def values(self, rows: Rows, evaluator: Evaluator) -> Text | np.ndarray:
         """Return each row's level: its label, or its bucket, the pool, or the level of nulls."""
-        values = self.labels(rows, evaluator)
-        if self.buckets:
-            buckets = (_hashes(values) % np.uint64(self.buckets)).view(np.int64)
-            values = np.where(_unlabelled(values), NO_KEY, buckets)
-        elif self.unpooled is not None:
-            rare = self._unpooled.code(_hashes(values).view(np.int64), grow=False) < 0
-            values = _relabel(values, rare & ~_unlabelled(values), POOL)
+        values = self.grouped(self.labels(rows, evaluator))
         if self.nullable and (nulls := self.imputed(rows, evaluator)) is not None:
             values = _relabel(values, nulls, NULL)
         return values
+
+    def listed_values(
+        self, rows: Rows, evaluator: Evaluator
+    ) -> tuple[np.ndarray, Text | np.ndarray]:
+        """As `values`, for a list: the row and the level of each item, repeats included."""
+        owners, labels = self.listed_labels(rows, evaluator)
+        values = self.grouped(labels)
+        if not self.nullable or (nulls := self.imputed(rows, evaluator)) is None:
+            return owners, values
+        empty = np.flatnonzero(nulls)
+        at = np.searchsorted(owners, empty)
+        if isinstance(values, Text):
+            values = Text(values.labels, np.insert(values.indices, at, -1))
+        else:
+            values = np.insert(values, at, NO_KEY)
+        return np.insert(owners, at, empty), _relabel(values, _unlabelled(values), NULL)
+
+    def grouped(self, labels: Text | np.ndarray) -> Text | np.ndarray:
+        """Put labels in their buckets, or the rare ones in the pool."""
+        if self.buckets:
+            buckets = (_hashes(labels) % np.uint64(self.buckets)).view(np.int64)
+            return np.where(_unlabelled(labels), NO_KEY, buckets)
+        if self.unpooled is None:
+            return labels
+        rare = self._unpooled.code(_hashes(labels).view(np.int64), grow=False) < 0
+        return _relabel(labels, rare & ~_unlabelled(labels), POOL)
+
+    def occurrences(self, rows: Rows, evaluator: Evaluator) -> tuple[np.ndarray, np.ndarray]:
+        """Return the row and the hash of each label, leaving out nulls and repeats in a row."""
+        owners, labels = self.listed_labels(rows, evaluator)
+        hashes = _hashes(labels)
+        counted = (
+            first_in_row(owners, hashes.view(np.int64)) if self.is_list else ~_unlabelled(labels)
+        )
+        return owners[counted], hashes[counted]
 
     def imputed(self, rows: Rows, evaluator: Evaluator) -> np.ndarray | None:
         """Return the rows that have no label because of a null, or None."""
@@ -233,7 +276,7 @@ class Category:
 
     def refuse_numbers_as_text(self, labels: Labels) -> None:
         """A bare text column whose labels are all numbers could be meant either way."""
-        if not (isinstance(self.variable, Column) and self.is_text):
+        if not (isinstance(self.variable, Column) and self.type.kind is Kind.TEXT):
             return
         for position, _ in self._specials_in(labels):
             labels = pa.concat_arrays([labels[:position], labels[position + 1 :]])

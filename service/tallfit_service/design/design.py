@@ -143,7 +143,14 @@ class Design:
         self.hashed = {name: self._as_category(v, name) for name, v in recipe.hashed.items()}
         blocks += [Block(factor, CONSTANT) for factor in self.absorbed]
         width = len(self.products) + (recipe.response is not None)
-        self.layout = Layout(width, tuple(dict.fromkeys(blocks)))
+        multi = [
+            f
+            for f in range(len(self.factors))
+            if any(self.category(m).is_list for m in self.members(f))
+        ]
+        self.layout = Layout(width, tuple(dict.fromkeys(blocks)), frozenset(multi))
+        # Whether a prediction may rest on an imputed value or a pooled level.
+        self.substitutes = bool(self.imputed or recipe.unpooled)
 
     @property
     def term_labels(self) -> list[str]:
@@ -176,6 +183,8 @@ class Design:
         is_wrapped = isinstance(node, Call) and node.function == "C"
         category = self._category(node if is_wrapped else Call("C", (node,)), field)
         assert category is not None
+        if category.is_list:
+            Checker(self.recipe.types, field).refuse(node, "a list cannot be a key or be absorbed.")
         return category
 
     def _category(self, variable: Expression, field: str) -> Category | None:
@@ -247,11 +256,18 @@ class Design:
         for index, term in enumerate(self.recipe.terms):
             rows = tuple(row_of[frozenset(p)] for p in self._term_products(term)) or (CONSTANT,)
             categories = [variable for variable in term if variable in self.categories]
+            # A list's columns do not sum to one, so like a number it spans no other term.
+            lists = [v for v in categories if self.category(self.categories[v]).is_list]
+            categories = [variable for variable in categories if variable not in lists]
+            if len(lists) > 1:
+                message = f"The term {term_label(term)} crosses two lists; a term may have one."
+                raise InvalidArgument(message, "BAD_FORMULA", "formula")
             if self.recipe.every_level:
                 codings = [dict.fromkeys(categories, False)]
             else:
                 codings = codings_of(categories, frozenset(term) - set(categories), spanned)
             for coding in codings:
+                coding.update(dict.fromkeys(lists, False))
                 variables = tuple(v for v in term if v in coding or v in self.suffixes)
                 reduced = frozenset(v for v, is_reduced in coding.items() if is_reduced)
                 yield Part(index, variables, reduced, self._factor(list(coding)), rows)

@@ -1,9 +1,9 @@
 """Rows to arrays. The same code serves a billion-row fit and a one-row prediction."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -11,10 +11,10 @@ from tallfit_service.design import kernels, refusals
 from tallfit_service.design.category import Category, Pair
 from tallfit_service.design.design import Design
 from tallfit_service.design.expression import Column, Expression, label, source
-from tallfit_service.design.levels import Levels
+from tallfit_service.design.levels import Levels, first_in_row
 from tallfit_service.design.rows import Rows
-from tallfit_service.design.types import Kind
-from tallfit_service.stats.batch import Batch, aligned_empty
+from tallfit_service.design.types import TEXTUAL
+from tallfit_service.stats.batch import Batch, Entries, aligned_empty
 
 
 @dataclass
@@ -45,12 +45,23 @@ class Encoder:
         self.grow = levels is None
         self.levels = empty_levels(design) if levels is None else levels
         self._derived = list(enumerate(design.products))[len(design.plain) :]
+        self._multi = sorted(design.layout.multi)
         self._fills: dict[Expression, float] = {}
         self._plain_fills = None
         if fills := design.recipe.fills:
             nodes = (node for variable in design.suffixes for node in design.arguments(variable))
             self._fills = {node: fills[source(node)] for node in nodes if source(node) in fills}
             self._plain_fills = np.array([self._fills.get(Column(c), np.nan) for c in design.plain])
+
+    @cached_property
+    def pool_codes(self) -> dict[int, int]:
+        """The code of each factor's pool, for those that have one. Levels must be fixed."""
+        design = self.design
+        pooling = [factor for factor in design.categories.values() if design.category(factor).pools]
+        codes = {
+            factor: design.category(factor).pool_code(self.levels[factor]) for factor in pooling
+        }
+        return {factor: code for factor, code in codes.items() if code >= 0}
 
     def fill_products(self, rows: Rows, dense: np.ndarray) -> bool:
         """Write the design's products into `dense`. True means that all of them are finite."""
@@ -94,11 +105,13 @@ class Encoder:
             return self.design.evaluator.floats(node, rows)
 
     def codes(self, rows: Rows) -> np.ndarray:
-        """Return (factors, rows) level codes."""
+        """Return (factors, rows) level codes; 0 for a multi-hot factor, which `lists` codes."""
         codes = np.empty((len(self.levels), rows.count), np.int32)
         for i, factor in enumerate(self.design.factors):
             levels = self.levels[i]
-            if isinstance(factor, Pair):
+            if i in self._multi:
+                codes[i] = 0
+            elif isinstance(factor, Pair):
                 keys = Pair.keys(codes[factor.left], codes[factor.right])
                 levels.code(keys, grow=self.grow, out=codes[i])
             elif known := not self.grow and _known_codes(factor, levels, rows):
@@ -108,6 +121,51 @@ class Encoder:
                     values = factor.values(rows, self.design.evaluator)
                 levels.code(values, grow=self.grow, out=codes[i])
         return codes
+
+    def lists(self, rows: Rows, codes: np.ndarray) -> dict[int, Entries]:
+        """Return the entries of the multi-hot factors.
+
+        An unseen level's entry is -1. Its row, and one whose list is null, become -1 in `codes`.
+        """
+        lists: dict[int, Entries] = {}
+        for i in self._multi:
+            factor = self.design.factors[i]
+            if isinstance(factor, Pair):
+                listed = lists[factor.left if factor.left in lists else factor.right]
+                left, right = (
+                    entry_codes(f, listed, codes, lists) for f in (factor.left, factor.right)
+                )
+                lists[i] = Entries(
+                    listed.bounds, self.levels[i].code(Pair.keys(left, right), grow=self.grow)
+                )
+            else:
+                lists[i] = self._entries(factor, self.levels[i], rows)
+                nulls = self.design.evaluator.nulls(factor.value, rows)
+                if nulls is not None and not factor.nullable:
+                    codes[i, nulls] = -1
+            if lists[i].codes.min(initial=0) < 0:
+                codes[i, lists[i].rows[lists[i].codes < 0]] = -1
+        return lists
+
+    def _entries(self, category: Category, levels: Levels, rows: Rows) -> Entries:
+        owners, values = category.listed_values(rows, self.design.evaluator)
+        codes = levels.code(values, grow=self.grow)
+        if codes.min(initial=0) < 0:  # two unseen labels are not a repeat
+            first = first_in_row(owners, values)
+        else:
+            first = kernels.first_occurrences(owners, codes, len(levels))
+        bounds = np.zeros(rows.count + 1, np.int64)
+        np.cumsum(np.bincount(owners[first], minlength=rows.count), out=bounds[1:])
+        return Entries(bounds, codes[first])
+
+
+def entry_codes(
+    factor: int, listed: Entries, codes: np.ndarray, lists: Mapping[int, Entries]
+) -> np.ndarray:
+    """Return a factor's code at each entry of a list that it is, or is crossed with."""
+    return (
+        lists[factor].codes if factor in lists else np.repeat(codes[factor], np.diff(listed.bounds))
+    )
 
 
 def _known_codes(category: Category, levels: Levels, rows: Rows) -> list[int] | None:
@@ -130,7 +188,7 @@ class TrainingEncoder(Encoder):
         self._computed = [
             category
             for category in [*categories, *design.hashed.values()]
-            if category.type.kind is not Kind.TEXT and not category.plain_column
+            if category.type.kind not in TEXTUAL and not category.plain_column
         ]
 
     def encode(self, rows: Rows, file: int = 0, first_row: int = 0) -> Batch:
@@ -161,12 +219,13 @@ class TrainingEncoder(Encoder):
         offset = self._finite(recipe.offset, rows, "offset") if recipe.offset else None
         counts.kept += rows.count
         codes = self.codes(rows)
+        lists = self.lists(rows, codes)
         sizes = tuple(map(len, self.levels))
         extras = {name: self.evaluate(mark, rows) == 1 for name, mark in recipe.marks.items()}
         with np.errstate(all="ignore"):
             extras |= {k: c.hashes(rows, design.evaluator) for k, c in design.hashed.items()}
         place = file, first_row, rows.selection
-        return Batch(dense, codes, sizes, weights, frequency, offset, *place, extras)
+        return Batch(dense, codes, sizes, weights, frequency, offset, *place, extras, lists)
 
     @staticmethod
     def _narrow(rows: Rows, keep: np.ndarray) -> int:

@@ -74,6 +74,9 @@ class Evaluator:
                 x = (self._seconds if function.of_time else self.floats)(argument, rows)
                 return function.apply(x, *(self.state[source(node)] if function.freeze else ()))
             case Operation("is null", (operand,)):
+                if isinstance(operand, Column):
+                    nulls = self.nulls(operand, rows)
+                    return np.zeros(rows.count) if nulls is None else nulls.astype(float)
                 if self.kind(operand) is Kind.TEXT:
                     return (self.text(operand, rows).indices < 0).astype(float)
                 return np.isnan(self.floats(operand, rows)).astype(float)

@@ -171,3 +171,14 @@ def code_keys(
             count += 1
         codes[i] = code
     return count
+
+
+@njit(cache=True, nogil=True)
+def first_occurrences(owners: np.ndarray, codes: np.ndarray, size: int) -> np.ndarray:
+    """Mark the items that their row has not had before. Rows are in order; codes are below size."""
+    last_owner = np.zeros(size, np.int32)  # plus one
+    first = np.empty(len(codes), np.bool_)
+    for i in range(len(codes)):
+        first[i] = last_owner[codes[i]] != owners[i] + 1
+        last_owner[codes[i]] = owners[i] + 1
+    return first

@@ -85,6 +85,13 @@ class Levels:
             self.code(labels, grow=True)
 
 
+def first_in_row(owners: np.ndarray, values: Text | np.ndarray) -> np.ndarray:
+    """Mark the items, none of them null, that their row has not had before."""
+    seen = Levels.empty(isinstance(values, Text))
+    codes = seen.code(values, grow=True)
+    return kernels.first_occurrences(owners, codes, len(seen))
+
+
 def sort_order(labels: Labels, dtype: type) -> np.ndarray:
     """Return the codes in order of code point, or of the keys' value when viewed as `dtype`."""
     if isinstance(labels, pa.Array):

@@ -14,7 +14,7 @@ from tallfit_service.design.expression import (
 )
 from tallfit_service.design.functions import FUNCTIONS
 from tallfit_service.design.rows import Rows
-from tallfit_service.design.types import Kind
+from tallfit_service.design.types import TEXTUAL
 from tallfit_service.errors import InvalidArgument
 
 
@@ -53,7 +53,7 @@ def not_finite(
     cause = "it overflows"
     remedy = " and ".join(f"abs({source(root)}) < 1e10" for root in roots)
     for node in (node for root in roots for node in walk(root)):
-        if not isinstance(node, Column | Call | Operation) or evaluator.kind(node) is Kind.TEXT:
+        if not isinstance(node, Column | Call | Operation) or evaluator.kind(node) in TEXTUAL:
             continue
         with np.errstate(all="ignore"):
             value, nulls = evaluator.floats(node, rows)[row], evaluator.nulls(node, rows)

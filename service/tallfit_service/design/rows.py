@@ -16,6 +16,7 @@ from tallfit_service.design.types import (
     TICKS_PER_SECOND,
     ColumnType,
     Kind,
+    is_list,
     microseconds,
 )
 from tallfit_service.errors import InvalidArgument, suggestion
@@ -108,7 +109,31 @@ class Rows:
         return Numbers(numbers.values[self.selection], nulls, numbers.ticks)
 
     def text(self, name: str) -> Text:
-        array = self.array(name, Kind.TEXT)
+        labels, indices = self._as_text(name, self.array(name, Kind.TEXT))
+        return Text(labels, indices if self.selection is None else indices[self.selection])
+
+    def items(self, name: str) -> tuple[np.ndarray, Text]:
+        """Return a list column's items that are not null, and the row of each, in order."""
+        array = _plain(self.array(name, Kind.LIST))
+        if not is_list(array.type):
+            if self._has_values(array):
+                self._refuse(name, "a list", f"holds {array.type}")
+            return np.empty(0, np.int64), Text(arrow.from_texts([]), np.empty(0, np.int32))
+        counted = pc.list_value_length(array)
+        lengths = arrow.values_of(counted)
+        if (nulls := arrow.nulls_of(counted)) is not None:
+            lengths = np.where(nulls, 0, lengths)
+        positions = np.arange(self.count)
+        if self.selection is not None:
+            positions = np.full(len(array), -1)
+            positions[self.selection] = np.arange(self.count)
+        owners = np.repeat(positions, lengths)
+        labels, indices = self._as_text(name, array.flatten())
+        if not (kept := (owners >= 0) & (indices >= 0)).all():
+            owners, indices = owners[kept], indices[kept]
+        return owners, Text(labels, indices)
+
+    def _as_text(self, name: str, array: pa.Array) -> Text:
         coded = pa.types.is_dictionary(array.type)
         labels = _plain(array.dictionary if coded else array)
         kind = ColumnType.of(labels.type).kind
@@ -127,7 +152,7 @@ class Rows:
             indices = np.where(nulls, np.int32(-1), indices)
         if coded and (nulls := arrow.nulls_of(labels)) is not None:
             indices = np.where(np.append(nulls, True)[indices], np.int32(-1), indices)
-        return Text(labels, indices if self.selection is None else indices[self.selection])
+        return Text(labels, indices)
 
     def plain_labels(self, name: str, kind: Kind) -> Sequence[str | int] | None:
         """Return the column as Python labels if it is already held that way."""
@@ -142,6 +167,9 @@ class Rows:
             return None
         if kind is Kind.TEXT:
             nulls = self.text(name).indices < 0
+        elif kind is Kind.LIST:
+            nulls = arrow.values_of(pc.is_null(array, nan_is_null=True)).astype(bool)
+            nulls = nulls if self.selection is None else nulls[self.selection]
         else:
             nulls = np.isnan(self.numbers(name, kind).floats())
         return nulls if nulls.any() else None
@@ -224,6 +252,10 @@ class PlainRows(Rows):
                 return None
         return values
 
+    def nulls(self, name: str, kind: Kind) -> np.ndarray | None:
+        nulls = [value is None or value != value for value in self._values(name)]
+        return np.array(nulls) if any(nulls) else None
+
     def array(self, name: str, kind: Kind) -> pa.Array:
         values = self._values(name)
         held = {type(value) for value in values if value is not None and value == value}
@@ -236,6 +268,8 @@ class PlainRows(Rows):
             return arrow.from_values(numbers, nulls)
         if held <= {datetime.date, datetime.datetime}:
             return _timestamps(present)
+        if held == {list}:
+            return arrow.from_lists(present)
         found = " and ".join(sorted(t.__name__ for t in held))
         self._refuse(name, "text" if kind is Kind.TEXT else f"a {kind}", f"holds {found} values")
 

@@ -97,10 +97,15 @@ class Checker:
             self.refuse(node, f"a true or false condition is needed, but this is {_a(kind)}.")
 
     def number(self, node: Expression, within: Expression) -> Kind:
-        kind = self.kind(node)
+        kind = self._single(node, within)
         if kind is Kind.TEXT:
             hint = f" If it holds numbers, write number({source(node)})."
             self.refuse(within, f"{source(node)} is text where a number is needed.{hint}")
+        return kind
+
+    def _single(self, node: Expression, within: Expression) -> Kind:
+        if (kind := self.kind(node)) is Kind.LIST:
+            self.refuse(within, f"{source(node)} is a list, which can only stand as a term.")
         return kind
 
     def _call(self, node: Call) -> Kind:
@@ -115,7 +120,7 @@ class Checker:
         Options(node, {}, field=self.field)
         (argument,) = node.arguments
         if name in ("I", "number"):
-            kind = self.kind(argument)
+            kind = self._single(argument, node)
             if name == "number" and kind is Kind.TEXT and isinstance(argument, Literal):
                 self.refuse(node, "the argument must be a column, without quotes.")
             return kind if name == "I" else Kind.NUMBER
@@ -139,7 +144,7 @@ class Checker:
     def _comparable(self, node: Expression, left: Expression, right: Expression) -> None:
         if isinstance(left, Literal):
             left, right = right, left
-        a, b = self.kind(left), self.kind(right)
+        a, b = self._single(left, node), self._single(right, node)
         if isinstance(left, Literal):
             if a not in NUMERIC or b not in NUMERIC:
                 self.refuse(node, "both sides are constants. A column's name goes in backticks.")

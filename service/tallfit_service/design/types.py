@@ -18,12 +18,14 @@ class Kind(StrEnum):
     TIMESTAMP = "timestamp"  # as a number: seconds since 1970 in UTC
     DATE = "date"  # as a number: days since 1970
     TEXT = "text"
+    LIST = "list"  # of text, or of integers taken as text
     NULL = "null"  # no file holds a value
     OTHER = "nested"
 
 
 NUMERIC = (Kind.BOOLEAN, Kind.INTEGER, Kind.NUMBER)  # each holds those before it
 TEMPORAL = (Kind.DATE, Kind.TIMESTAMP)
+TEXTUAL = (Kind.TEXT, Kind.LIST)
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,9 @@ class ColumnType:
             return cls(Kind.NUMBER)
         if isinstance(arrow, pa.BaseExtensionType):
             return cls.of(arrow.storage_type)
+        if is_list(arrow):
+            labels = cls.of(arrow.value_type).kind in (Kind.TEXT, Kind.INTEGER, Kind.NULL)
+            return cls(Kind.LIST if labels else Kind.OTHER)
         for kind, test in _KIND_TESTS:
             if test(arrow):
                 return cls(kind)
@@ -64,6 +69,17 @@ class ColumnType:
                     self.unsigned and other.unsigned,
                 )
         return None
+
+
+def is_list(arrow: pa.DataType) -> bool:
+    lists = (
+        pa.ListType,
+        pa.LargeListType,
+        pa.FixedSizeListType,
+        pa.ListViewType,
+        pa.LargeListViewType,
+    )
+    return isinstance(arrow, lists) and not pa.types.is_map(arrow)
 
 
 _KIND_TESTS = [

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 
+from tallfit_service.design.encoder import entry_codes
 from tallfit_service.model.linear import Linear
-from tallfit_service.stats.batch import CONSTANT
+from tallfit_service.stats.batch import CONSTANT, Entries
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,23 +29,30 @@ class RowMatrix:
         dense: np.ndarray,
         codes: np.ndarray,
         shares: Mapping[int, np.ndarray] | None = None,
+        lists: Mapping[int, Entries] | None = None,
     ) -> "RowMatrix":
         """An unseen level has no effect, or with `shares` the average one."""
-        coding = linear.coding
+        coding, lists = linear.coding, lists or {}
         layout, count, size = coding.design.layout, dense.shape[1], len(linear.effects)
         values = [dense - linear.centre[: len(dense), None]]
         columns = [np.broadcast_to(np.arange(len(dense))[:, None], dense.shape)]
-        mixing, mixtures = [sp.csr_array((count, 0))], [sp.csr_array((0, size))]
+        listed, mixing, mixtures = [], [sp.csr_array((count, 0))], [sp.csr_array((0, size))]
         for start, (factor, product) in zip(coding.starts, layout.blocks, strict=False):
-            x = np.ones(count) if product == CONSTANT else dense[product]
-            values.append(np.where(codes[factor] < 0, 0, x)[None])
-            columns.append(start + np.maximum(codes[factor], 0)[None])
-            if shares is not None and len(rows := np.flatnonzero(codes[factor] < 0)):
+            entries = lists.get(factor) or Entries(np.arange(count + 1), codes[factor])
+            rows, unseen = entries.rows, entries.codes < 0
+            x = np.ones(len(rows)) if product == CONSTANT else dense[product][rows]
+            known = np.where(unseen, 0, x), np.where(unseen, 0, start + entries.codes)
+            if factor in lists:
+                listed.append(sp.csr_array((*known, entries.bounds), (count, size)))
+            else:
+                values.append(known[0][None])
+                columns.append(known[1][None])
+            if shares is not None and unseen.any():
                 cells = coding.cells(factor)
-                patterns, which = np.unique(
-                    codes[list(cells)][:, rows], axis=1, return_inverse=True
-                )
-                mixing.append(sp.csr_array((x[rows], (rows, which)), (count, patterns.shape[1])))
+                members = [entry_codes(member, entries, codes, lists)[unseen] for member in cells]
+                patterns, which = np.unique(members, axis=1, return_inverse=True)
+                shape = count, patterns.shape[1]
+                mixing.append(sp.csr_array((x[unseen], (rows[unseen], which)), shape))
                 for pattern in patterns.T:
                     mixture = np.ones(coding.sizes[factor])
                     for (member, levels), code in zip(cells.items(), pattern, strict=True):
@@ -55,8 +63,10 @@ class RowMatrix:
                     )
         data, indices = np.concatenate(values).T, np.concatenate(columns).T
         bounds = np.arange(count + 1) * data.shape[1]
-        known = sp.csr_array((data.ravel(), indices.ravel(), bounds), (count, size))
-        return cls(known, sp.hstack(mixing, format="csr"), sp.vstack(mixtures, format="csr"))
+        single = sp.csr_array((data.ravel(), indices.ravel(), bounds), (count, size))
+        return cls(
+            sum(listed, single), sp.hstack(mixing, format="csr"), sp.vstack(mixtures, format="csr")
+        )
 
     def __len__(self) -> int:
         return int(self.known.shape[0])

@@ -54,6 +54,7 @@ class Recipe:
     fills: Mapping[str, float] = field(default_factory=dict)  # for the nulls of a number
     unpooled: Mapping[str, str] = field(default_factory=dict)  # a category's frequent labels
     references: Mapping[str, str] = field(default_factory=dict)  # overrides `ref=`
+    also: tuple[str, ...] = ()  # columns whose nulls drop a row, though nothing encodes them
     absorbed: tuple[Term, ...] = ()  # categories with columns in the layout, but not in the model
     # Carried with the rows for the fit's own use, each under the name of its option:
     keys: Mapping[str, Expression] = field(default_factory=dict)  # coded as factors
@@ -68,6 +69,7 @@ class Recipe:
         nodes = {name: getattr(self, name) for name in ("response", *ROW_OPTIONS)}
         return {
             **vars(self),
+            "also": list(self.also),
             **{name: node and source(node) for name, node in nodes.items()},
             "types": {name: asdict(column) for name, column in self.types.items()},
             **{name: [list(map(source, t)) for t in getattr(self, name)] for name in _TERM_FIELDS},
@@ -79,7 +81,7 @@ class Recipe:
         def read(text: str) -> Expression:  # today() was fixed before it was stored
             return fix_dates(parse_expression(text, "model"), datetime.date.min, "model")
 
-        fields = dict(stored)
+        fields = {**stored, "also": tuple(stored["also"])}
         for name in ("response", *ROW_OPTIONS):
             fields[name] = stored[name] and read(stored[name])
         for name in _TERM_FIELDS:
@@ -117,7 +119,7 @@ class Design:
 
         effects = [*recipe.variables, *(v for term in recipe.absorbed for v in term)]
         roles = [recipe.offset, recipe.weights, recipe.frequency]
-        roles += [*recipe.keys.values(), *recipe.hashed.values()]
+        roles += [*recipe.keys.values(), *recipe.hashed.values(), *map(Column, recipe.also)]
         self.inputs = columns_in(*effects, recipe.offset)  # what a prediction needs
         self.required_inputs = required_columns(*effects, recipe.offset)
         needed = [recipe.response, *effects, *roles]

@@ -12,6 +12,7 @@ from tallfit.errors import (
     TallfitError,
     Unavailable,
 )
+from tallfit.evaluation import Evaluation
 from tallfit.job import Job, Progress
 from tallfit.model import AnovaRow, FTest, Model
 
@@ -23,6 +24,7 @@ __all__ = [
     "Cancelled",
     "Client",
     "DeadlineExceeded",
+    "Evaluation",
     "FTest",
     "FailedPrecondition",
     "InvalidArgument",

@@ -1,26 +1,21 @@
 """The entry to everything that a server does."""
 
-import contextlib
 import os
-import sys
-import uuid
 from collections.abc import Iterable
 from itertools import islice
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from tallfit import evaluation
 from tallfit.connection import Connection
 from tallfit.embedded import EmbeddedService
-from tallfit.errors import TallfitError
 from tallfit.job import Job
 from tallfit.messages import build
 from tallfit.model import Model
+from tallfit.submission import Location, submission
 from tallfit.v1 import fit_pb2, jobs_pb2, models_pb2
 
 if TYPE_CHECKING:
     import pyarrow as pa
-
-Location = str | os.PathLike[str]
 
 
 def connect(address: str) -> "Client":
@@ -59,13 +54,7 @@ class Client:
 
         `progress` draws a bar on stderr; by default, only if that is a terminal.
         """
-        job = self.submit(data, formula, **options)
-        try:
-            return job.wait(progress=sys.stderr.isatty() if progress is None else progress)
-        except KeyboardInterrupt:
-            with contextlib.suppress(TallfitError):
-                job.cancel()
-            raise
+        return self.submit(data, formula, **options).attend(progress)
 
     def submit(
         self,
@@ -75,17 +64,20 @@ class Client:
         name: str | None = None,
         request_id: str | None = None,
         **options: Any,
-    ) -> Job:
+    ) -> Job[Model]:
         """Queue a fit. `options` are the fields of the FitSpec message, with enums by name.
 
         A `name` in use gains a revision. Submitting a `request_id` again returns the first job.
         """
-        spec = build(fit_pb2.FitSpec, {"data": data, "formula": formula, **options})
-        spec.data[:] = map(_absolute, list(spec.data))
-        fields = {"model": name, "request_id": request_id or str(uuid.uuid4())}
-        request = build(jobs_pb2.SubmitFitRequest, fields)
-        request.spec.CopyFrom(spec)
+        options = {"data": data, "formula": formula, **options}
+        request = submission(jobs_pb2.SubmitFitRequest, fit_pb2.FitSpec, name, request_id, options)
         return Job(self._connection, self._call(self._connection.jobs.SubmitFit, request))
+
+    def submit_evaluation(
+        self, model: str, data: Location | Iterable[Location], **options: Any
+    ) -> Job[evaluation.Evaluation]:
+        """Queue what `Model.evaluate` waits for."""
+        return evaluation.submit(self._connection, model, data, **options)
 
     def get_job(self, name: str) -> Job:
         request = build(jobs_pb2.GetJobRequest, {"name": name})
@@ -141,10 +133,3 @@ class Client:
     def _models(self, method: Any, request: Any) -> list[Model]:
         found = self._connection.pages(method, request, "models")
         return [Model(self._connection, model) for model in found]
-
-
-def _absolute(location: str) -> str:
-    """The server has another working folder."""
-    if not location or "://" in location:
-        return location
-    return str(Path(os.path.expanduser(location)).absolute())

@@ -1,17 +1,22 @@
-"""A fit that has been submitted."""
+"""A fit or an evaluation that has been submitted."""
 
+import contextlib
 import datetime
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, TypeVar, cast
 
 from tallfit import errors
 from tallfit.connection import Connection
+from tallfit.evaluation import Evaluation
 from tallfit.messages import to_dict
 from tallfit.model import Model
 from tallfit.v1 import jobs_pb2 as pb
 
 EAGER_COEFFICIENTS = 5000  # fetched with the model, so that they can be read after `close`
+
+Result = TypeVar("Result", Model, Evaluation)
 
 
 @dataclass(frozen=True)
@@ -24,13 +29,15 @@ class Progress:
     gap: float | None = None
 
 
-class Job:
+class Job(Generic[Result]):
     """Until the job is done, `state`, `done`, `progress` and `error` each ask the server."""
 
     def __init__(self, connection: Connection, message: pb.Job) -> None:
         self._connection, self._message = connection, message
         self.name: str = message.name
-        self.spec: dict[str, Any] = to_dict(message.spec)
+        self._fits = message.HasField("spec")
+        self.spec: dict[str, Any] = to_dict(message.spec if self._fits else message.evaluation_spec)
+        self.description: str = message.spec.formula or f"evaluate {message.model}"
         self.create_time: datetime.datetime = message.create_time.ToDatetime(datetime.UTC)
 
     @property
@@ -63,8 +70,8 @@ class Job:
             message = f"{self.name} is not done after {timeout} s."
             raise errors.DeadlineExceeded(message, "WAIT_TIMED_OUT") from None
 
-    def wait(self, timeout: float | None = None, *, progress: bool = False) -> Model:
-        """Return the model, or raise the job's error. Giving up leaves the job running."""
+    def wait(self, timeout: float | None = None, *, progress: bool = False) -> Result:
+        """Return the model or evaluation, or raise the job's error. Giving up leaves it running."""
         updates = () if self._message.done else self.watch(timeout)
         if progress:
             from tallfit.progress_bar import draw
@@ -75,10 +82,21 @@ class Job:
                 pass
         if error := self.error:
             raise error
+        if not self._fits:
+            return cast(Result, Evaluation.of(self._message.evaluation))
         model = Model.fetch(self._connection, f"{self._message.model}@{self._message.revision}")
         if model.coefficient_count <= EAGER_COEFFICIENTS:
             _ = model.coefficients
-        return model
+        return cast(Result, model)
+
+    def attend(self, progress: bool | None = None) -> Result:
+        """As `wait`, but Ctrl-C cancels the job, and a terminal gets a bar by default."""
+        try:
+            return self.wait(progress=sys.stderr.isatty() if progress is None else progress)
+        except KeyboardInterrupt:
+            with contextlib.suppress(errors.TallfitError):
+                self.cancel()
+            raise
 
     def cancel(self) -> None:
         """Stop the job, so that it stores no model. Does nothing to a job that is done."""
@@ -90,7 +108,7 @@ class Job:
         return to_dict(self._message)
 
     def __repr__(self) -> str:
-        return f"<Job {self.name}: {self._message.spec.formula}>"
+        return f"<Job {self.name}: {self.description}>"
 
     def _latest(self) -> pb.Job:
         if not self._message.done:

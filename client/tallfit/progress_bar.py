@@ -19,6 +19,15 @@ class _Rows(bars.ProgressColumn):
         return Text(f"{task.completed:,.0f}/{task.total:,.0f} rows{rate}")
 
 
+def describe(update: "Progress") -> str:
+    details = [f"pass {update.pass_number}"] if update.pass_number > 1 else []
+    if update.active_columns is not None:
+        details.append(f"{update.active_columns:,} active columns")
+    if update.gap is not None:
+        details.append(f"gap {update.gap:.1e}")
+    return update.stage + (f" ({', '.join(details)})" if details else "")
+
+
 def draw(updates: Iterable["Progress"]) -> None:
     columns = bars.TextColumn("{task.description}"), bars.BarColumn(), _Rows()
     console = Console(stderr=True)
@@ -29,7 +38,7 @@ def draw(updates: Iterable["Progress"]) -> None:
         for update in updates:
             if (update.stage, update.pass_number) != shown:  # each stage has its own rate
                 shown = update.stage, update.pass_number
-                again = f" (pass {update.pass_number})" if update.pass_number > 1 else ""
                 bar.remove_task(task)
-                task = bar.add_task(update.stage + again, total=None, completed=update.rows_done)
-            bar.update(task, completed=update.rows_done, total=update.rows_total or None)
+                task = bar.add_task(update.stage, total=None, completed=update.rows_done)
+            total = update.rows_total or None
+            bar.update(task, description=describe(update), completed=update.rows_done, total=total)

@@ -25,6 +25,7 @@ class Application:
             self._database,
             self._catalog,
             self._fitter.fit,
+            self._fitter.evaluate,
             settings.running_jobs,
             settings.lease_seconds,
         )

@@ -10,8 +10,11 @@ import pytest
 import statsmodels.formula.api as smf
 
 from tallfit import Progress
-from tallfit.cli import main
-from tallfit.progress_bar import draw
+from tallfit.cli import main, parser
+from tallfit.cli.flags import read_flags
+from tallfit.messages import build, to_dict
+from tallfit.progress_bar import describe, draw
+from tallfit.v1.fit_pb2 import FitSpec
 
 
 @pytest.fixture
@@ -122,3 +125,39 @@ def test_the_bar_shows_rows_rate_and_time_left(monkeypatch, capsys):
     draw(Progress("reading", 1, done, 9000) for done in (0, 1000, 2000, 3000))
     drawn = capsys.readouterr().err
     assert "3,000/9,000 rows" in drawn and "rows/s" in drawn and "0:00:0" in drawn
+
+
+def test_every_kind_of_option_has_a_flag():
+    words = "--penalties 1,.5 --penalties .1 --cluster a --cluster b --signs I(x==1)=positive"
+    words += " --penalty-factors g=0 --no-relax --anova --standardize false --validation 0.2"
+    options = read_flags(parser().parse_args(["fit", "d", "y ~ x", *words.split()]), FitSpec)
+    assert to_dict(build(FitSpec, options)) == {
+        "penalties": [1, 0.5, 0.1],
+        "cluster": ["a", "b"],
+        "signs": {"I(x==1)": "positive"},
+        "penalty_factors": {"g": 0},
+        "relax": False,
+        "anova": True,
+        "standardize": "false",
+        "validation": "0.2",
+    }
+
+
+def test_a_click_model_is_fitted_tested_and_evaluated(cli, sales):
+    assert "z value" in cli("fit", sales, "I(y > 1) ~ x + g", "--family=binomial", "--name=clicks")
+    assert "Pr(>Chi)" in cli("test", "clicks")
+    assert "Chi-squared" in cli("test", "clicks", "--term", "g")
+    link, mean = (
+        cli("predict", "clicks", "x=1", "g=a", "--json", *flags)["predictions"][0]["prediction"]
+        for flags in (["--scale", "link"], [])
+    )
+    assert link == pytest.approx(np.log(mean / (1 - mean)))
+    result = cli("evaluate", "clicks", sales, "--bins", 3, "--json")
+    assert [group["rows"] for group in result["calibration"]] == [100] * 3
+    assert "evaluate clicks@1" in cli("jobs")
+    assert f"{result['auc']:.6g}" in cli("jobs", "wait", cli("jobs", "--json")[0]["name"])
+
+
+def test_the_bar_names_the_pass_the_active_columns_and_the_gap():
+    update = Progress("descending", 3, active_columns=1200, gap=0.004)
+    assert describe(update) == "descending (pass 3, 1,200 active columns, gap 4.0e-03)"

@@ -41,7 +41,7 @@ def open_queue(tmp_path):
 
     def make(fit, slots=2):
         database = Database(tmp_path)
-        queues.append(JobQueue(database, Catalog(database, 1 << 20), fit, slots, 60))
+        queues.append(JobQueue(database, Catalog(database, 1 << 20), fit, None, slots, 60))
         return queues[-1]
 
     yield make

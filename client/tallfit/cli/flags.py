@@ -22,7 +22,9 @@ def add_flags(parser: argparse.ArgumentParser, message: Any, skip: Collection[st
             settings = {"action": argparse.BooleanOptionalAction}
         else:
             settings = {"type": _parser(field), "metavar": _placeholder(field)}
-            if field.is_repeated:
+            if field.is_repeated and field.type == field.TYPE_DOUBLE:
+                settings = {"action": "extend", "type": numbers, "metavar": "NUMBER[,...]"}
+            elif field.is_repeated:
                 settings["action"] = "append"
         text = comments.get(field.full_name, "") + (" May be repeated." * field.is_repeated)
         flag = "--" + field.name.replace("_", "-")
@@ -36,6 +38,10 @@ def read_flags(arguments: argparse.Namespace, message: Any) -> dict[str, Any]:
         for field in message.DESCRIPTOR.fields
         if (value := getattr(arguments, field.full_name, None)) is not None
     }
+
+
+def numbers(text: str) -> list[float]:
+    return [float(part) for part in text.split(",")]
 
 
 def _parser(field: Any) -> Callable[[str], Any]:
@@ -56,7 +62,10 @@ def _placeholder(field: Any) -> str:
 
 def _pair(parse: Callable[[str], Any]) -> Callable[[str], tuple[str, Any]]:
     def pair(text: str) -> tuple[str, Any]:
-        name, value = text.rsplit("=", 1)
-        return name, parse(value)
+        try:
+            name, value = text.rsplit("=", 1)
+            return name, parse(value)
+        except ValueError:
+            raise argparse.ArgumentTypeError(f"{text!r} is not a valid NAME=VALUE") from None
 
     return pair

@@ -3,8 +3,9 @@
 import sys
 from typing import Any
 
-from tallfit import Job
+from tallfit import Job, Model
 from tallfit.cli.common import Arguments, command, local_time, open_client, print_json, wants_json
+from tallfit.cli.evaluate import print_evaluation
 from tallfit.cli.models import print_model
 from tallfit.summary import align
 
@@ -42,9 +43,13 @@ def show(arguments: Arguments) -> None:
 
 
 def wait(arguments: Arguments) -> None:
-    """Wait for a job and print its model. Ctrl-C leaves the job running."""
+    """Wait for a job and print its result. Ctrl-C leaves the job running."""
     with open_client(arguments) as client:
-        print_model(client.get_job(arguments.job).wait(progress=sys.stderr.isatty()), arguments)
+        result = client.get_job(arguments.job).wait(progress=sys.stderr.isatty())
+        if isinstance(result, Model):
+            print_model(result, arguments)
+        else:
+            print_evaluation(result, arguments)
 
 
 def cancel(arguments: Arguments) -> None:
@@ -63,12 +68,12 @@ def _print_job(job: Job, arguments: Arguments) -> None:
 
 
 def _table(jobs: list[Job]) -> str:
-    rows = [["JOB", "STATE", "MODEL", "SUBMITTED", "FORMULA"]]
+    rows = [["JOB", "STATE", "MODEL", "SUBMITTED", "TASK"]]
     for job in jobs:
         fields = job.to_dict()
         state, progress = fields["state"], fields.get("progress", {})
         if state == "running" and progress.get("rows_total"):
             state += f" {progress.get('rows_done', 0) / progress['rows_total']:.0%}"
         model = fields["model"] + (f"@{fields['revision']}" if "revision" in fields else "")
-        rows.append([job.name, state, model, local_time(job.create_time), job.spec["formula"]])
+        rows.append([job.name, state, model, local_time(job.create_time), job.description])
     return align(rows, left=range(5))

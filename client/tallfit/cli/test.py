@@ -19,7 +19,7 @@ def register(commands: Any) -> None:
 
 
 def run(arguments: Arguments) -> None:
-    """Test hypotheses jointly. With none, print the sequential analysis of variance."""
+    """Test hypotheses jointly. With none, print the sequential analysis of variance or deviance."""
     with open_client(arguments) as client:
         model = client.get_model(arguments.model)
         if arguments.hypotheses or arguments.term:
@@ -32,6 +32,9 @@ def _test(model: Model, arguments: Arguments) -> None:
     test = model.test(arguments.hypotheses, arguments.term)
     if wants_json(arguments):
         print_json(asdict(test))
+    elif test.df_denominator is None:
+        statistic = number(test.statistic * test.df)
+        print(f"Chi-squared: {statistic} on {test.df:,} DF,  p-value: {p_value(test.p_value)}")
     else:
         df = f"{test.df:,} and {test.df_denominator:,} DF"
         print(f"F-statistic: {number(test.statistic)} on {df},  p-value: {p_value(test.p_value)}")
@@ -42,9 +45,11 @@ def _anova(model: Model, arguments: Arguments) -> None:
     if wants_json(arguments):
         print_json({term: asdict(row) for term, row in table.items()})
         return
-    rows = [["", "Df", "Sum Sq", "F value", "Pr(>F)", ""]]
+    squares, known = model.family == "gaussian", model.family in ("binomial", "poisson")
+    heading = ["Chi-sq/Df", "Pr(>Chi)"] if known else ["F value", "Pr(>F)"]
+    rows = [["", "Df", "Sum Sq" if squares else "Deviance", *heading, ""]]
     for term, row in table.items():
         test = [number(row.statistic), p_value(row.p_value), stars(row.p_value)]
         rows.append([term, f"{row.df:,}", number(row.sum_of_squares), *test])
-    df, rss = model.statistics["df_residual"], model.statistics["rss"]
-    print(align([*rows, ["Residuals", f"{df:,}", number(rss), "", "", ""]], left=(0, 5)))
+    df, rest = model.statistics["df_residual"], model.statistics["deviance"]
+    print(align([*rows, ["Residuals", f"{df:,}", number(rest), "", "", ""]], left=(0, 5)))

@@ -9,6 +9,7 @@ from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from tallfit.v1 import evaluation_pb2 as _evaluation_pb2
 from tallfit.v1 import fit_pb2 as _fit_pb2
 import builtins as _builtins
 import sys
@@ -23,7 +24,7 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class Job(_message.Message):
-    """One fit, from submission to its model or its error."""
+    """One fit or evaluation, from submission to its result or its error."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -37,9 +38,9 @@ class Job(_message.Message):
         STATE_QUEUED: Job._State.ValueType  # 1
         """Waiting for its turn."""
         STATE_RUNNING: Job._State.ValueType  # 2
-        """Being fitted."""
+        """Being worked on."""
         STATE_SUCCEEDED: Job._State.ValueType  # 3
-        """Done; `revision` is set."""
+        """Done; `revision` is set, or `evaluation`."""
         STATE_FAILED: Job._State.ValueType  # 4
         """Done; `error` is set."""
         STATE_CANCELLED: Job._State.ValueType  # 5
@@ -52,9 +53,9 @@ class Job(_message.Message):
     STATE_QUEUED: Job.State.ValueType  # 1
     """Waiting for its turn."""
     STATE_RUNNING: Job.State.ValueType  # 2
-    """Being fitted."""
+    """Being worked on."""
     STATE_SUCCEEDED: Job.State.ValueType  # 3
-    """Done; `revision` is set."""
+    """Done; `revision` is set, or `evaluation`."""
     STATE_FAILED: Job.State.ValueType  # 4
     """Done; `error` is set."""
     STATE_CANCELLED: Job.State.ValueType  # 5
@@ -71,6 +72,8 @@ class Job(_message.Message):
     CREATE_TIME_FIELD_NUMBER: _builtins.int
     START_TIME_FIELD_NUMBER: _builtins.int
     END_TIME_FIELD_NUMBER: _builtins.int
+    EVALUATION_SPEC_FIELD_NUMBER: _builtins.int
+    EVALUATION_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Chosen by the server."""
     state: Global___Job.State.ValueType
@@ -78,12 +81,12 @@ class Job(_message.Message):
     done: _builtins.bool
     """Whether the state is final."""
     model: _builtins.str
-    """Name of the model that the job adds a revision to."""
+    """Name of the model that the job adds a revision to; or the revision to evaluate, as "cost@3"."""
     revision: _builtins.int
     """The revision that the job stored."""
     @_builtins.property
     def spec(self) -> _fit_pb2.FitSpec:
-        """The fit, as submitted."""
+        """The fit, as submitted; unset for an evaluation."""
 
     @_builtins.property
     def error(self) -> Global___Error:
@@ -105,6 +108,14 @@ class Job(_message.Message):
     def end_time(self) -> _timestamp_pb2.Timestamp:
         """When the job became done."""
 
+    @_builtins.property
+    def evaluation_spec(self) -> _evaluation_pb2.EvaluationSpec:
+        """The evaluation, as submitted; unset for a fit."""
+
+    @_builtins.property
+    def evaluation(self) -> _evaluation_pb2.Evaluation:
+        """What the evaluation found."""
+
     def __init__(
         self,
         *,
@@ -119,10 +130,12 @@ class Job(_message.Message):
         create_time: _timestamp_pb2.Timestamp | None = ...,
         start_time: _timestamp_pb2.Timestamp | None = ...,
         end_time: _timestamp_pb2.Timestamp | None = ...,
+        evaluation_spec: _evaluation_pb2.EvaluationSpec | None = ...,
+        evaluation: _evaluation_pb2.Evaluation | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_revision", b"_revision", "create_time", b"create_time", "end_time", b"end_time", "error", b"error", "progress", b"progress", "revision", b"revision", "spec", b"spec", "start_time", b"start_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_revision", b"_revision", "create_time", b"create_time", "end_time", b"end_time", "error", b"error", "evaluation", b"evaluation", "evaluation_spec", b"evaluation_spec", "progress", b"progress", "revision", b"revision", "spec", b"spec", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_revision", b"_revision", "create_time", b"create_time", "done", b"done", "end_time", b"end_time", "error", b"error", "model", b"model", "name", b"name", "progress", b"progress", "revision", b"revision", "spec", b"spec", "start_time", b"start_time", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_revision", b"_revision", "create_time", b"create_time", "done", b"done", "end_time", b"end_time", "error", b"error", "evaluation", b"evaluation", "evaluation_spec", b"evaluation_spec", "model", b"model", "name", b"name", "progress", b"progress", "revision", b"revision", "spec", b"spec", "start_time", b"start_time", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__revision: _TypeAlias = _typing.Literal["revision"]  # noqa: Y015
     _WhichOneofArgType__revision: _TypeAlias = _typing.Literal["_revision", b"_revision"]  # noqa: Y015
@@ -244,6 +257,38 @@ class SubmitFitRequest(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___SubmitFitRequest: _TypeAlias = SubmitFitRequest  # noqa: Y015
+
+@_typing.final
+class SubmitEvaluationRequest(_message.Message):
+    """The request of SubmitEvaluation."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SPEC_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    """"cost", "cost@3" or "cost@prod". The job keeps to the revision that this means now."""
+    request_id: _builtins.str
+    """Makes retries safe: a repeated id returns the first job. A UUID is a good choice."""
+    @_builtins.property
+    def spec(self) -> _evaluation_pb2.EvaluationSpec:
+        """Which rows to measure it on."""
+
+    def __init__(
+        self,
+        *,
+        spec: _evaluation_pb2.EvaluationSpec | None = ...,
+        model: _builtins.str = ...,
+        request_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["spec", b"spec"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "request_id", b"request_id", "spec", b"spec"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SubmitEvaluationRequest: _TypeAlias = SubmitEvaluationRequest  # noqa: Y015
 
 @_typing.final
 class GetJobRequest(_message.Message):

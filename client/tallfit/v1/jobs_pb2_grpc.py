@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class JobServiceStub:
-    """Runs fits as long-running operations. A job is stored before it is acknowledged.
+    """Runs fits and evaluations as long-running operations. A job is stored before it is acknowledged.
     """
 
     def __init__(self, channel):
@@ -38,6 +38,11 @@ class JobServiceStub:
         self.SubmitFit = channel.unary_unary(
                 '/tallfit.v1.JobService/SubmitFit',
                 request_serializer=tallfit_dot_v1_dot_jobs__pb2.SubmitFitRequest.SerializeToString,
+                response_deserializer=tallfit_dot_v1_dot_jobs__pb2.Job.FromString,
+                _registered_method=True)
+        self.SubmitEvaluation = channel.unary_unary(
+                '/tallfit.v1.JobService/SubmitEvaluation',
+                request_serializer=tallfit_dot_v1_dot_jobs__pb2.SubmitEvaluationRequest.SerializeToString,
                 response_deserializer=tallfit_dot_v1_dot_jobs__pb2.Job.FromString,
                 _registered_method=True)
         self.GetJob = channel.unary_unary(
@@ -63,11 +68,18 @@ class JobServiceStub:
 
 
 class JobServiceServicer:
-    """Runs fits as long-running operations. A job is stored before it is acknowledged.
+    """Runs fits and evaluations as long-running operations. A job is stored before it is acknowledged.
     """
 
     def SubmitFit(self, request, context):
         """Queues a fit and returns at once.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SubmitEvaluation(self, request, context):
+        """Queues a pass that measures a stored model on a dataset, and returns at once.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -110,6 +122,11 @@ def add_JobServiceServicer_to_server(servicer, server):
                     request_deserializer=tallfit_dot_v1_dot_jobs__pb2.SubmitFitRequest.FromString,
                     response_serializer=tallfit_dot_v1_dot_jobs__pb2.Job.SerializeToString,
             ),
+            'SubmitEvaluation': grpc.unary_unary_rpc_method_handler(
+                    servicer.SubmitEvaluation,
+                    request_deserializer=tallfit_dot_v1_dot_jobs__pb2.SubmitEvaluationRequest.FromString,
+                    response_serializer=tallfit_dot_v1_dot_jobs__pb2.Job.SerializeToString,
+            ),
             'GetJob': grpc.unary_unary_rpc_method_handler(
                     servicer.GetJob,
                     request_deserializer=tallfit_dot_v1_dot_jobs__pb2.GetJobRequest.FromString,
@@ -139,7 +156,7 @@ def add_JobServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class JobService:
-    """Runs fits as long-running operations. A job is stored before it is acknowledged.
+    """Runs fits and evaluations as long-running operations. A job is stored before it is acknowledged.
     """
 
     @staticmethod
@@ -158,6 +175,33 @@ class JobService:
             target,
             '/tallfit.v1.JobService/SubmitFit',
             tallfit_dot_v1_dot_jobs__pb2.SubmitFitRequest.SerializeToString,
+            tallfit_dot_v1_dot_jobs__pb2.Job.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SubmitEvaluation(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/tallfit.v1.JobService/SubmitEvaluation',
+            tallfit_dot_v1_dot_jobs__pb2.SubmitEvaluationRequest.SerializeToString,
             tallfit_dot_v1_dot_jobs__pb2.Job.FromString,
             options,
             channel_credentials,

@@ -30,7 +30,7 @@ from tallfit_service.stats.working import (
 MAX_ITERATIONS = 100
 
 # The last step may move no row's linear predictor by more than this. The coefficients' error is
-# about its square; the standard errors, from the weights before that step, may be off by half of it.
+# about its square; the standard errors, from the weights before that step, may be off by half.
 _TOLERANCE, _TALL_TOLERANCE, _TALL_ROWS = 1e-7, 2e-3, 4_000_000
 _LAST_GAIN = 1e-9  # nor gain more than this share of the deviance; R's glm allows 1e-8
 _SAFE_STEP = 0.1  # one this short cannot overshoot, so a rise in the deviance is rounding
@@ -147,7 +147,7 @@ class Newton(Generic[F]):
         self.point = self._base = self._step = self._null_point()
         self.deviance, self.iterations, self.done = np.inf, 0, False
         self.gap: float | None = None  # the most that the last step moved a linear predictor
-        self._shares: tuple[float, ...] = ()  # of the step, to try if this point is no better
+        self._share = 1.0  # of the step, to try if the point now being tried is no better
         self._rank, self._stalled = 0, False
 
     def start(self) -> Callable[[], Accumulator[Any]]:
@@ -167,14 +167,14 @@ class Newton(Generic[F]):
             self._take_step(here, expansion)
 
     def _overshot(self, deviance: float) -> bool:
-        short = self.gap is not None and self.gap * max(self._shares, default=1) < _SAFE_STEP
+        short = self.gap is not None and self.gap * self._share < _SAFE_STEP
         return not short and not deviance <= self.deviance * (1 + 1e-12)
 
     def _shorten(self, deviance: float) -> None:
-        share, *rest = self._shares
-        far = not deviance < 10 * self.deviance
-        self._shares = (share * (0.1 if far and share < 1 else 0.5),)
-        self._go(self._base + share * self._step)
+        if self._share < 1 and not deviance < 10 * self.deviance:
+            self._share /= 5
+        self._go(self._base + self._share * self._step)
+        self._share /= 2
 
     def _take_step(self, here: np.ndarray, expansion: Expansion) -> None:
         self.iterations += 1
@@ -188,10 +188,10 @@ class Newton(Generic[F]):
         if self._settled(gain):
             self.deviance, self.done = max(self.deviance - gain, 0.0), True
         elif self.iterations <= _BENT_STEPS:
-            self._shares = (1.0,)
+            self._share = 1.0
             self._go(self.point + self._bent(common, pull, expansion.bend / gram.weight))
         else:
-            self._shares = (0.5,)
+            self._share = 0.5
             self._go(self.point)
 
     def _settled(self, gain: float) -> bool:
@@ -210,7 +210,7 @@ class Newton(Generic[F]):
         if self.iterations >= self._limit:
             raise FailedPrecondition(
                 f"The fit did not converge in {self._limit} iterations: its last step still moved "
-                f"the linear predictor by up to {moved:.2g}. Raise max_iterations, or add a penalty.",
+                f"a linear predictor by up to {moved:.2g}. Raise max_iterations or add a penalty.",
                 "NOT_CONVERGED",
                 "max_iterations",
             )
@@ -228,7 +228,7 @@ class Newton(Generic[F]):
         return np.r_[mean[: self._level] - self._rows.centre, 0, mean[self._level + 1 :]]
 
     def _blocks(self) -> list[tuple[bool, np.ndarray]]:
-        """For each block, whether each row has 1 in one of its columns, and its columns that have rows."""
+        """For each block: whether every row has a single 1 in it, and its columns with rows."""
         layout, starts = self._rows.layout, self._population.coding.starts
         return [
             (

@@ -6,11 +6,13 @@ from functools import partial
 
 import numpy as np
 
+from tallfit_service.design import arrow
 from tallfit_service.design.category import Category
 from tallfit_service.design.design import Design, Recipe
 from tallfit_service.design.expression import Literal, Operation, Scalar, Values, label, source
 from tallfit_service.design.levels import Labels, Levels, take
 from tallfit_service.design.limits import WidthLimit
+from tallfit_service.design.rows import Rows
 from tallfit_service.design.typecheck import Checker
 from tallfit_service.design.types import NUMERIC, Kind
 from tallfit_service.engine.passes import Passes
@@ -46,6 +48,21 @@ def bind_response(recipe: Recipe, passes: Passes, spec: FitSpec) -> Recipe:
         response=Operation("==", (category.value, Literal(labels[1]))),
         marks={**recipe.marks, KNOWN_LABEL: Operation("in", (category.value, Values(labels)))},
     )
+
+
+def check_labels(design: Design, rows: Rows) -> None:
+    """Refuse new rows whose label is neither of the two that the model was fitted to."""
+    if not isinstance(mark := design.recipe.marks.get(KNOWN_LABEL), Operation):
+        return
+    if len(strangers := np.flatnonzero(design.evaluator.floats(mark, rows) == 0)):
+        node, labels = mark.operands
+        if design.evaluator.kind(node) is Kind.TEXT:
+            text = design.evaluator.text(node, rows)
+            (value,) = arrow.to_texts(take(text.labels, text.indices[strangers[:1]]))
+        else:
+            value = f"{design.evaluator.floats(node, rows)[strangers[0]]:.12g}"
+        problem = f"has the label {value!r}{rows.place}, but the model knows only {source(labels)}."
+        raise _refusal(label(node), problem)
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ from tallfit_service.stats.census import ABOVE_FLOOR, BELOW_CEILING, Census, Cen
 from tallfit_service.stats.families import FAMILIES
 from tallfit_service.stats.working import GlmRows
 
-PINNED_BYTES = 1 << 30  # at most, so that the whole fit stays under 2 GB
+_PINNED_BYTES = 256 << 20  # by default: a tall fit makes too few passes to repay more
 _PENALTY = 'method="ridge", penalty=0.001'
 _SLACK = 1e-7  # how far a row may lie on the wrong side, as a share of the direction's size
 
@@ -51,7 +51,7 @@ class Population:
 def take_census(problem: Problem, limit: WidthLimit) -> Population:
     """Make the first pass: check the response, and set aside the levels that separate it."""
     design, family = problem.design, FAMILIES[problem.spec.family]
-    problem.passes.pin(min(problem.budget // 2, PINNED_BYTES))
+    problem.passes.pin(min(problem.budget, problem.spec.memory_budget or 2 * _PINNED_BYTES) // 2)
     count = partial(CensusAccumulator, design.layout, family)
     check = ResponseCheck.of(design.recipe, family.name)
     census, coding = problem.first_pass(partial(count, partial(_checked, check)), limit)

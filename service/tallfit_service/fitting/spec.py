@@ -1,7 +1,7 @@
 """A request to fit, checked as far as it can be without reading the data."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -18,6 +18,17 @@ Count = Annotated[int, Field(ge=1)]
 
 MAX_FOLDS = 100
 MAX_PENALTIES = 1_000
+
+M = TypeVar("M", bound=BaseModel)
+
+
+def validated(kind: type[M], options: Mapping[str, Any]) -> M:
+    try:
+        return kind.model_validate(options)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        field = str(fault["loc"][0])
+        raise InvalidArgument(f"{field}: {fault['msg']}.", "BAD_OPTION", field) from None
 
 
 class FitSpec(BaseModel):
@@ -88,12 +99,7 @@ class FitSpec(BaseModel):
 
     @classmethod
     def parse(cls, options: Mapping[str, Any]) -> "FitSpec":
-        try:
-            spec = cls.model_validate(options)
-        except ValidationError as error:
-            fault = error.errors()[0]
-            field = str(fault["loc"][0])
-            raise InvalidArgument(f"{field}: {fault['msg']}.", "BAD_OPTION", field) from None
+        spec = validated(cls, options)
         formula = parse_formula(spec.formula, others=lambda taken: ())
         if spec.where:
             parse_expression(spec.where, "where")

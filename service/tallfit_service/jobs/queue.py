@@ -13,12 +13,13 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from tallfit_service.errors import Cancelled, InvalidArgument, Unavailable
+from tallfit_service.fitting.evaluation_spec import EvaluationSpec
 from tallfit_service.fitting.spec import FitSpec
-from tallfit_service.jobs.run import Fit, Run, describe
+from tallfit_service.jobs.run import Evaluate, Fit, Run, describe
 from tallfit_service.store import artifacts
 from tallfit_service.store.catalog import Catalog
 from tallfit_service.store.database import Database
-from tallfit_service.store.jobs import Job, JobStore, State
+from tallfit_service.store.jobs import Job, JobStore, Kind, State
 from tallfit_service.store.models import check_name
 
 PROGRESS_SECONDS = 0.1  # between looks at a watched job; the end of our own wakes watchers at once
@@ -29,9 +30,16 @@ log = logging.getLogger(__name__)
 
 class JobQueue:
     def __init__(
-        self, database: Database, catalog: Catalog, fit: Fit, slots: int, lease_seconds: float
+        self,
+        database: Database,
+        catalog: Catalog,
+        fit: Fit,
+        evaluate: Evaluate,
+        slots: int,
+        lease_seconds: float,
     ) -> None:
         self._database, self._catalog, self._fit, self._slots = database, catalog, fit, slots
+        self._evaluate = evaluate
         self._store = JobStore(database, lease_seconds)
         self._threads = ThreadPoolExecutor(slots, thread_name_prefix="job")
         self._runs: dict[str, Run] = {}
@@ -41,16 +49,26 @@ class JobQueue:
     def submit(self, spec: FitSpec, model: str = "", request_id: str = "") -> Job:
         if model:
             check_name(model, "model")
+        return self._submit(Kind.FIT, spec, model, request_id)
+
+    def submit_evaluation(self, spec: EvaluationSpec, model: str, request_id: str = "") -> Job:
+        loaded = self._catalog.load(model)
+        spec.check(loaded.model)
+        return self._submit(Kind.EVALUATION, spec, loaded.reference, request_id)
+
+    def _submit(
+        self, kind: Kind, spec: FitSpec | EvaluationSpec, model: str, request_id: str
+    ) -> Job:
         if len(request_id) > 128:
             message = "A request id has at most 128 characters."
             raise InvalidArgument(message, "BAD_REQUEST_ID", "request_id")
         suffix = secrets.token_hex(6)
         name, stored = f"job-{suffix}", spec.model_dump(mode="json", exclude_unset=True)
-        job = self._store.add(name, stored, model or f"model-{suffix}", request_id or None)
+        job = self._store.add(name, stored, model or f"model-{suffix}", request_id or None, kind)
         if job.name == name:
             self._launch(job)
         elif job.spec != stored or job.model != (model or job.name.replace("job-", "model-")):
-            message = f"The request id {request_id!r} belongs to another fit, {job.name}."
+            message = f"The request id {request_id!r} belongs to another {job.kind}, {job.name}."
             raise InvalidArgument(message, "REQUEST_ID_REUSED", "request_id")
         return self._current(job)
 
@@ -115,7 +133,7 @@ class JobQueue:
 
     def _execute(self, run: Run) -> None:
         try:
-            if run.execute(self._fit, self._store, self._database):
+            if run.execute(self._fit, self._evaluate, self._store, self._database, self._catalog):
                 self._catalog.refresh()
             else:
                 artifacts.sweep(self._database)

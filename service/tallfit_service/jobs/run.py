@@ -7,16 +7,20 @@ import threading
 from collections.abc import Callable
 
 from tallfit_service.errors import Aborted, Cancelled, ResourceExhausted, TallfitError
+from tallfit_service.fitting.evaluation_spec import EvaluationSpec
 from tallfit_service.fitting.spec import FitSpec
 from tallfit_service.model.artifact import Artifact
+from tallfit_service.model.model import Model
 from tallfit_service.progress import Monitor, Progress
 from tallfit_service.store import artifacts
+from tallfit_service.store.catalog import Catalog
 from tallfit_service.store.database import Database
-from tallfit_service.store.jobs import Job, JobStore, Json
+from tallfit_service.store.jobs import Job, JobStore, Json, Kind
 
 MAX_LAPSES = 3  # so that a job which kills its server cannot do so for ever
 
 Fit = Callable[[FitSpec, Monitor, datetime.date], Artifact]
+Evaluate = Callable[[Model, EvaluationSpec, Monitor, datetime.date], Json]
 
 log = logging.getLogger(__name__)
 
@@ -36,8 +40,10 @@ class Run:
     def progress(self) -> Json | None:
         return None if self._progress is None else dataclasses.asdict(self._progress)
 
-    def execute(self, fit: Fit, store: JobStore, database: Database) -> bool:
-        """Fit and publish, or record why not. Return whether a model was published."""
+    def execute(
+        self, fit: Fit, evaluate: Evaluate, store: JobStore, database: Database, catalog: Catalog
+    ) -> bool:
+        """Do the job and record its outcome. Return whether a model was published."""
         job = self.job
         try:
             if job.lapses >= MAX_LAPSES:
@@ -46,7 +52,13 @@ class Run:
             if self.over.is_set() or not store.start(job):
                 return False
             today = datetime.datetime.fromtimestamp(job.create_time, datetime.UTC).date()
-            artifact = fit(FitSpec.parse(job.spec), Monitor(self._report, self._check), today)
+            monitor = Monitor(self._report, self._check)
+            if job.kind == Kind.EVALUATION:
+                model, spec = catalog.load(job.model).model, EvaluationSpec.parse(job.spec)
+                result = evaluate(model, spec, monitor, today)
+                store.conclude(job, {"model": job.model, **result}, self.progress)
+                return False
+            artifact = fit(FitSpec.parse(job.spec), monitor, today)
             key = artifacts.write(database, artifact, job.name, self._check)
             return store.succeed(job, key, self.progress)
         except BaseException as error:  # a lost Dask future is no Exception
@@ -60,7 +72,7 @@ class Run:
         log.error("Job %s failed", self.job.name, exc_info=error)
         if isinstance(error, MemoryError):
             return ResourceExhausted("The server ran out of memory.", "OUT_OF_MEMORY")
-        message = f"The fit failed with an internal {type(error).__name__}; see the server's log."
+        message = f"The job failed with an internal {type(error).__name__}; see the server's log."
         return TallfitError(message, "INTERNAL")
 
     def _report(self, progress: Progress) -> None:

@@ -1,16 +1,19 @@
 """Handlers of JobService."""
 
 from collections.abc import Iterator
+from typing import Any
 
+from google.protobuf.message import Message
 from grpc import ServicerContext
 
 from tallfit.messages import build, to_dict
 from tallfit.v1 import jobs_pb2 as pb
 from tallfit_service.errors import InvalidArgument
+from tallfit_service.fitting.evaluation_spec import EvaluationSpec
 from tallfit_service.fitting.spec import FitSpec
 from tallfit_service.jobs.queue import JobQueue
 from tallfit_service.rpc import paging, status
-from tallfit_service.store.jobs import Job
+from tallfit_service.store.jobs import Job, Kind
 
 
 class JobService:
@@ -18,11 +21,14 @@ class JobService:
         self._queue = queue
 
     def SubmitFit(self, request: pb.SubmitFitRequest, context: ServicerContext) -> pb.Job:
-        if request.spec.ByteSize() > paging.TARGET_BYTES:  # every Job and Model repeats it
-            message = "The fit's description is over 1 MiB. Name files by folder or by glob."
-            raise InvalidArgument(message, "SPEC_TOO_LARGE", "spec")
-        spec = FitSpec.parse(to_dict(request.spec))
+        spec = FitSpec.parse(_options(request.spec))
         return _encode(self._queue.submit(spec, request.model, request.request_id))
+
+    def SubmitEvaluation(
+        self, request: pb.SubmitEvaluationRequest, context: ServicerContext
+    ) -> pb.Job:
+        spec = EvaluationSpec.parse(_options(request.spec))
+        return _encode(self._queue.submit_evaluation(spec, request.model, request.request_id))
 
     def GetJob(self, request: pb.GetJobRequest, context: ServicerContext) -> pb.Job:
         return _encode(self._queue.get(request.name))
@@ -43,8 +49,17 @@ class JobService:
         return _encode(self._queue.cancel(request.name))
 
 
+def _options(spec: Message) -> dict[str, Any]:
+    if spec.ByteSize() > paging.TARGET_BYTES:  # every Job and Model repeats it
+        message = "The job's description is over 1 MiB. Name files by folder or by glob."
+        raise InvalidArgument(message, "SPEC_TOO_LARGE", "spec")
+    return to_dict(spec)
+
+
 def _encode(job: Job) -> pb.Job:
-    fields = {name: getattr(job, name) for name in pb.Job.DESCRIPTOR.fields_by_name}
+    fields = {name: getattr(job, name, None) for name in pb.Job.DESCRIPTOR.fields_by_name}
+    if job.kind == Kind.EVALUATION:
+        fields |= {"spec": None, "evaluation_spec": job.spec, "evaluation": job.result}
     if job.error:
         fields["error"] = {
             "code": status.code_number(job.error["kind"]),

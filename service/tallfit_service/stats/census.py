@@ -1,4 +1,4 @@
-"""What a GLM must know before it iterates: totals, ranges, and the levels with a one-sided response."""
+"""What a GLM must know before it iterates: totals, ranges, and levels with a one-sided response."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

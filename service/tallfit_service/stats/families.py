@@ -30,7 +30,7 @@ class Family:
         raise NotImplementedError
 
     def newton(self, y: np.ndarray, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """As `score`, with the observed curvature. They differ only if the link is not canonical."""
+        """As `score`, with the observed curvature. For a canonical link they agree."""
         return self.score(y, eta)
 
     def bend(self, y: np.ndarray, score: np.ndarray, weights: np.ndarray) -> float:
@@ -75,8 +75,11 @@ class Binomial(Family):
     def allows(self, y: np.ndarray) -> np.ndarray:
         return (y >= 0) & (y <= 1)
 
+    def log_loss(self, y: np.ndarray, eta: np.ndarray) -> np.ndarray:
+        return np.log1p(np.exp(-np.abs(eta))) + (np.maximum(eta, 0) - y * eta)
+
     def deviance(self, y: np.ndarray, eta: np.ndarray) -> np.ndarray:
-        loss = np.log1p(np.exp(-np.abs(eta))) + (np.maximum(eta, 0) - y * eta)
+        loss = self.log_loss(y, eta)
         return 2 * (loss if _is_binary(y) else loss + _x_log_x(y) + _x_log_x(1 - y))
 
     def score(self, y: np.ndarray, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -25,6 +25,11 @@ class State(enum.StrEnum):
     CANCELLED = enum.auto()
 
 
+class Kind(enum.StrEnum):
+    FIT = enum.auto()
+    EVALUATION = enum.auto()
+
+
 _UNFINISHED = jobs.c.state.in_([State.QUEUED, State.RUNNING])
 
 
@@ -47,6 +52,8 @@ class Job:
     create_time: float
     start_time: float | None
     end_time: float | None
+    kind: str
+    result: Json | None
 
     @property
     def done(self) -> bool:
@@ -59,9 +66,12 @@ class JobStore:
     def __init__(self, database: Database, lease_seconds: float) -> None:
         self._database, self._lease_seconds = database, lease_seconds
 
-    def add(self, name: str, spec: Json, model: str, request_id: str | None) -> Job:
+    def add(
+        self, name: str, spec: Json, model: str, request_id: str | None, kind: Kind = Kind.FIT
+    ) -> Job:
         """Queue a job, leased to the caller; or return the one that has this request id."""
         row: Json = {"name": name, "spec": spec, "model": model, "request_id": request_id}
+        row["kind"] = kind
         row |= {"state": State.QUEUED, "lapses": 0, "create_time": time.time(), **self._new_lease()}
         try:
             return self._rows(jobs.insert().values(row).returning(jobs))[0]
@@ -112,6 +122,11 @@ class JobStore:
             number = add_revision(connection, job.model, artifact, job.name, job.spec)
             connection.execute(jobs.update().filter_by(id=job.id).values(revision=number))
         return True
+
+    def conclude(self, job: Job, result: Json, progress: Json | None) -> None:
+        """Finish a job that stores no model."""
+        finish = _held(job).values(state=State.SUCCEEDED, progress=progress, end_time=time.time())
+        self._change(finish.values(result=result))
 
     def fail(self, job: Job, error: Mapping[str, str]) -> None:
         self._change(_held(job).values(state=State.FAILED, error=error, end_time=time.time()))

@@ -16,7 +16,7 @@ from sqlalchemy import (
     Table,
 )
 
-SCHEMA_VERSION = "0001"
+SCHEMA_VERSION = "0002"
 
 metadata = MetaData()
 
@@ -38,6 +38,8 @@ jobs = Table(
     Column("create_time", Double, nullable=False),
     Column("start_time", Double),
     Column("end_time", Double),
+    Column("kind", String, nullable=False, server_default="fit"),
+    Column("result", JSON),  # of an evaluation
 )
 
 # A row outlives its revisions, so that their numbers are never used again.

@@ -106,6 +106,17 @@ def test_knots_count_frequencies_and_ignore_weightless_rows(client, tmp_path):
     assert_same_fit(model, reference(formula, repeated), rtol=1e-8)
 
 
+@pytest.mark.parametrize("unit", ["1e-120 * u", "1e120 * u", "1.7e12 + 1e9 * u"])
+@pytest.mark.parametrize("term", ["ns({}, df=4)", "bs({}, df=5)", "poly({}, 4)"])
+def test_a_basis_does_not_depend_on_units(client, data, term, unit):
+    got, expected = (client.fit(data, "y ~ " + term.format(x)).coefficients for x in (unit, "u"))
+    assert_allclose(list(got.values()), list(expected.values()), 1e-8)
+
+
+def test_a_bad_weight_is_named_though_the_survey_meets_it_first(client, data):
+    assert "negative" in refusal(client.fit, data, "y ~ ns(u, df=3)", frequency="0 - f")
+
+
 def test_knots_of_a_time_may_be_iso_text(client, tmp_path):
     t = pd.Timestamp("2024-01-01") + pd.to_timedelta(U, unit="D")
     model = client.fit(write(tmp_path, {"t": t, "y": Y}), "y ~ steps(t, knots=['2024-01-05'])")
@@ -165,6 +176,7 @@ def test_a_null_or_an_infinity_has_no_prediction(client, data, term):
         ("poly(k, 3)", "distinct values of k, which is 3"),
         ("poly(u, 2.5)", "whole number"),
         ("poly(g, 2)", "g is text"),
+        ("poly(1e200 * u, 2)", "overflow"),
         ("poly()", "takes a column"),
         ("bs(u, df=2)", "from 3 to"),
         ("bs(u, df=5, knots=[3])", "not both"),

@@ -74,7 +74,7 @@ def test_parts_of_time(client, tmp_path):
     t = pd.Series(pd.to_datetime(seconds, unit="s", utc=True))
     frame = pd.DataFrame({"t": t.dt.tz_convert("Asia/Tokyo"), "y": FRAME.y[:900]})
     model = client.fit(write(tmp_path, frame), "y ~ hour(t) + C(weekday(t)) + C(month(t))")
-    parts = frame.assign(a=t.dt.hour, b=t.dt.weekday, c=t.dt.month)
+    parts = frame.assign(a=t.dt.hour, b=t.dt.day_of_week, c=t.dt.month)
     y, x = matrices("y ~ a + C(b) + C(c)", parts)
     assert_allclose(list(model.coefficients.values()), sm.OLS(y, x).fit().params, 1e-9)
 

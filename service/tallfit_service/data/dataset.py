@@ -11,7 +11,7 @@ from tallfit_service.data.footers import Footer, Schema, Stamp, is_all_null
 from tallfit_service.data.listing import list_files
 from tallfit_service.data.partitions import Partitions, Value
 from tallfit_service.data.pruning import possible_files
-from tallfit_service.design.expression import Expression
+from tallfit_service.design.expression import Expression, quote
 from tallfit_service.design.types import ColumnType, Kind
 from tallfit_service.errors import InvalidArgument, suggestion
 
@@ -182,7 +182,7 @@ def _usable(entries: list[tuple[str, ColumnType]], path: str, field: str) -> tup
     if column.kind is Kind.OTHER:
         message = (
             f"Column {name!r} of {path} is a map, a struct or a list of something other than "
-            "labels, which a model cannot use."
+            f"labels, which a model cannot use. To leave it out of '.', write . - {quote(name)}."
         )
         raise InvalidArgument(message, "WRONG_TYPE", field)
     return name, column

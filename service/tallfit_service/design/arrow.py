@@ -71,6 +71,15 @@ def from_lists(lists: Sequence[Sequence[str] | None]) -> pa.Array:
     return pa.Array.from_buffers(pa.large_list(items.type), len(lists), buffers, children=[items])
 
 
+def uuid_texts(array: pa.Array) -> pa.Array:
+    """Spell UUIDs as people and requests do: 8-4-4-4-12 hexadecimal digits."""
+    storage, count = array.storage, len(array)
+    raw = memoryview(storage.buffers()[1] or b"")[16 * storage.offset :][: 16 * count]
+    digits = np.frombuffer(raw.hex().encode(), np.uint8).reshape(count, 32)
+    spelt = np.insert(digits, [8, 12, 16, 20], ord("-"), axis=1)
+    return from_strings(36 * np.arange(count + 1), spelt.ravel(), nulls_of(storage))
+
+
 def to_texts(array: pa.Array) -> list[str]:
     """Bytes that are not UTF-8 come out as backslash escapes."""
     return [text.decode(errors="backslashreplace") for text in array.to_pylist()]

@@ -1,7 +1,6 @@
 """Categorical variables: how their values become labels, and how labels are named and ordered."""
 
 import base64
-import datetime
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -16,7 +15,7 @@ from tallfit_service.design.levels import Labels, Levels, first_in_row, sort_ord
 from tallfit_service.design.options import Options
 from tallfit_service.design.rows import Numbers, Rows, Text
 from tallfit_service.design.typecheck import Checker
-from tallfit_service.design.types import EPOCH, TEXTUAL, ColumnType, Kind
+from tallfit_service.design.types import TEXTUAL, ColumnType, Kind
 from tallfit_service.errors import InvalidArgument, suggestion
 
 NO_KEY = np.iinfo(np.int64).min  # for a null, or a fraction where levels are whole
@@ -79,6 +78,10 @@ class Category:
     @cached_property
     def _unpooled(self) -> Levels:
         return Levels(np.frombuffer(base64.b64decode(self.unpooled or ""), "<i8"))
+
+    @property
+    def unpooled_count(self) -> int:
+        return len(self._unpooled)
 
     @property
     def pools(self) -> bool:
@@ -242,8 +245,8 @@ class Category:
             case Kind.DATE:
                 return labels.view("M8[D]").astype(str).tolist()
             case Kind.TIMESTAMP:
-                start = EPOCH.replace(tzinfo=None)
-                return [str(start + datetime.timedelta(microseconds=value)) for value in values]
+                moments = labels.view("M8[us]").astype(str).tolist()
+                return [text.replace("T", " ").removesuffix(".000000") for text in moments]
             case Kind.NUMBER:
                 # pandas widens integers to floats in just those files where they have nulls.
                 as_integer = self.type.whole

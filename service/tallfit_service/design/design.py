@@ -1,6 +1,7 @@
 """A design: what to compute from each row, fixed before any row is read."""
 
 import datetime
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from itertools import product
@@ -16,6 +17,7 @@ from tallfit_service.design.expression import (
     Expression,
     columns_in,
     label,
+    quote,
     required_columns,
     source,
     walk,
@@ -127,11 +129,11 @@ class Design:
         imputing = recipe.missing == "impute"
         # A null in a required column drops the row; one in an imputed column does not.
         self.required = required_columns(*([recipe.response, *roles] if imputing else needed))
-        self.imputed = (
-            [c for c in required_columns(*effects) if c not in self.required] if imputing else []
-        )
+        optional = required_columns(*effects) if imputing else []
+        self.imputed = dict.fromkeys(name for name in optional if name not in self.required)
 
         self._check_row_options()
+        self._check_names()
         for variable in recipe.variables:
             self._classify(variable)
 
@@ -179,7 +181,7 @@ class Design:
         return self.bases[variable].arguments if variable in self.bases else (variable,)
 
     def is_imputed(self, node: Expression) -> bool:
-        return bool(self.imputed) and not set(required_columns(node)).isdisjoint(self.imputed)
+        return bool(self.imputed) and any(name in self.imputed for name in required_columns(node))
 
     def _as_category(self, node: Expression, field: str) -> Category:
         is_wrapped = isinstance(node, Call) and node.function == "C"
@@ -221,6 +223,16 @@ class Design:
                 checker.number(node, node)
             if name not in ("response", "offset") and any(map(is_surveyed, walk(node))):
                 checker.refuse(node, f"center, scale and rescale cannot be used in {name}.")
+
+    def _check_names(self) -> None:
+        """Coefficients are looked up by name, so one would hide the other."""
+        names = Counter(["Intercept"] * self.recipe.intercept + self.term_labels)
+        for name in (name for name, count in names.items() if count > 1):
+            message = (
+                f"Two coefficients would be named {name!r}. Write the column of that name as "
+                f"I({quote(name)})."
+            )
+            raise InvalidArgument(message, "BAD_FORMULA", "formula")
 
     def _classify(self, variable: Expression) -> None:
         checker = Checker(self.recipe.types)

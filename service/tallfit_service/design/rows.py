@@ -22,6 +22,7 @@ from tallfit_service.design.types import (
 from tallfit_service.errors import InvalidArgument, suggestion
 
 NUMBER_TEXT = r"^\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*$"
+_POWERS_OF_TEN = np.array([float(10**k) for k in range(23)])  # those that a float holds exactly
 
 
 class Numbers(NamedTuple):
@@ -135,7 +136,10 @@ class Rows:
 
     def _as_text(self, name: str, array: pa.Array) -> Text:
         coded = pa.types.is_dictionary(array.type)
-        labels = _plain(array.dictionary if coded else array)
+        labels = array.dictionary if coded else array
+        labels = (
+            arrow.uuid_texts(labels) if isinstance(labels.type, pa.UuidType) else _plain(labels)
+        )
         kind = ColumnType.of(labels.type).kind
         if kind is Kind.INTEGER:
             labels = labels.cast(pa.string())
@@ -294,5 +298,17 @@ def _decimals(array: pa.Array) -> Numbers:
     try:
         values = arrow.values_of(integers.cast(pa.int64()))
     except pa.ArrowInvalid:  # past 64 bits
-        return Numbers(arrow.values_of(array.cast(pa.float64())), arrow.nulls_of(array))
-    return Numbers(values / 10.0**kind.scale if kind.scale else values, arrow.nulls_of(array))
+        return Numbers(_shortened(arrow.values_of(array.cast(pa.float64()))), arrow.nulls_of(array))
+    if kind.scale:
+        rounds_twice = kind.scale > 22 or np.abs(values).max(initial=0) > 2**53
+        values = values / 10.0**kind.scale
+        values = _shortened(values) if rounds_twice else values
+    return Numbers(values, arrow.nulls_of(array))
+
+
+def _shortened(values: np.ndarray) -> np.ndarray:
+    """Move each value that is within rounding of a decimal of 15 digits onto that decimal."""
+    sizes = np.abs(values)
+    digits = (14 - np.floor(np.log10(np.maximum(sizes, 1e-8)))).clip(0).astype(np.intp)
+    short = np.rint(values * _POWERS_OF_TEN[digits]) / _POWERS_OF_TEN[digits]
+    return np.where(np.abs(short - values) <= 2 * np.finfo(float).eps * sizes, short, values)

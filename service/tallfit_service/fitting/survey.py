@@ -1,10 +1,11 @@
 """The passes that find what a design must know before it can encode a row."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from tallfit_service.design.category import Category
+from tallfit_service.design.category import POOL, Category
 from tallfit_service.design.design import Design, Recipe, is_surveyed
 from tallfit_service.design.expression import (
     Call,
@@ -19,9 +20,11 @@ from tallfit_service.design.functions import FUNCTIONS
 from tallfit_service.design.types import TEXTUAL
 from tallfit_service.engine.passes import Passes
 from tallfit_service.errors import InvalidArgument
+from tallfit_service.fitting.notices import counted, listed
 from tallfit_service.fitting.pooling import frequent_labels
 from tallfit_service.fitting.spec import FitSpec
 from tallfit_service.fitting.survey_pass import AboutLabels, AboutNumber, Question, ask, is_null
+from tallfit_service.model.notice import Notice
 from tallfit_service.stats.survey import Needs, Profile
 
 
@@ -50,6 +53,17 @@ def surveyed(recipe: Recipe, passes: Passes, spec: FitSpec) -> Design:
             unpooled={**recipe.unpooled, **unpooled},
         )
         design, gaps = Design(recipe), {}
+
+
+def about_survey(design: Design) -> Iterator[Notice]:
+    terms = set(design.recipe.terms)
+    if names := [name for name in design.imputed if (_indicator(name),) in terms]:
+        done = f"Filled nulls with the mean, and added an indicator, for: {listed(names)}."
+        yield Notice("imputed", done)
+    for category in _categories(design):
+        if category.pools:
+            kept = f"{category.label} keeps {counted(category.unpooled_count, 'level')}"
+            yield Notice("pooled", f"{kept}; any other label counts as {POOL}.")
 
 
 def _is_ready(recipe: Recipe, *nodes: Expression) -> bool:
@@ -106,6 +120,7 @@ def _freeze(design: Design, call: Call, profiles: list[Profile]) -> list[float]:
         for node, profile in zip(basis.arguments, profiles, strict=True):
             if not profile.count:
                 basis.options.refuse(f"{source(node)} is null or not finite in every row.")
+            _finite(call, [profile.scatter])
         return _finite(call, basis.freeze(profiles))
     freeze = FUNCTIONS[call.function].freeze
     assert freeze is not None
@@ -121,9 +136,9 @@ def _finite(node: Expression, state: list[float]) -> list[float]:
 
 def _gaps(design: Design) -> dict[str, AboutNumber]:
     """Ask which columns of numeric terms have nulls. For a category, null is a level instead."""
-    gaps, imputed = {}, set(design.imputed)
+    gaps = {}
     for name in required_columns(*design.suffixes):
-        if name in imputed:  # a number shows its own nulls, and is mostly surveyed anyway
+        if name in design.imputed:  # a number shows its own nulls, at no cost
             node = _indicator(name) if design.recipe.types[name].kind in TEXTUAL else Column(name)
             gaps[name] = AboutNumber(node, used_rows=True)
     return gaps

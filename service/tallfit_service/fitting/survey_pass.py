@@ -56,6 +56,7 @@ def ask(design: Design, passes: Passes, questions: Sequence[Question]) -> dict[Q
             recipe.types,
             None,
             tuple(dict.fromkeys((question.node,) for question in numbers)),
+            intercept=False,
             where=recipe.where,
             weights=recipe.weights,
             frequency=recipe.frequency,
@@ -91,9 +92,13 @@ def _occurrences(
 
 
 def _answer(questions: list[Question], rows: Mapping[Expression, int], batch: Batch) -> list[Any]:
-    counts = np.ones(len(batch)) if batch.frequency is None else np.array(batch.frequency)
-    if batch.weights is not None:  # the fit's own pass refuses a bad weight
-        counts[~(np.isfinite(batch.weights) & (batch.weights > 0))] = 0
+    counts = np.ones(len(batch))
+    if batch.frequency is not None:  # a bad one must get through: the fit's own pass refuses it
+        np.ceil(
+            batch.frequency, out=counts, where=(batch.frequency > 0) & (batch.frequency < np.inf)
+        )
+    if batch.weights is not None:
+        counts[np.isnan(batch.weights) | (batch.weights == 0)] = 0
     used = counts * batch.extras.get(_USED, 1)
     answers: list[Profile | LabelCounts] = []
     for k, question in enumerate(questions):

@@ -36,10 +36,11 @@ class RowMatrix:
         layout, count, size = coding.design.layout, dense.shape[1], len(linear.effects)
         values = [dense - linear.centre[: len(dense), None]]
         columns = [np.broadcast_to(np.arange(len(dense))[:, None], dense.shape)]
+        each_row = np.arange(count + 1)
         listed, mixing, mixtures = [], [sp.csr_array((count, 0))], [sp.csr_array((0, size))]
         for start, (factor, product) in zip(coding.starts, layout.blocks, strict=False):
-            entries = lists.get(factor) or Entries(np.arange(count + 1), codes[factor])
-            rows, unseen = entries.rows, entries.codes < 0
+            entries = lists.get(factor) or Entries(each_row, codes[factor])
+            rows, unseen = entries.rows if factor in lists else each_row[:-1], entries.codes < 0
             x = np.ones(len(rows)) if product == CONSTANT else dense[product][rows]
             known = np.where(unseen, 0, x), np.where(unseen, 0, start + entries.codes)
             if factor in lists:
@@ -62,7 +63,7 @@ class RowMatrix:
                         sp.csr_array((mixture[at], start + at, [0, len(at)]), (1, size))
                     )
         data, indices = np.concatenate(values).T, np.concatenate(columns).T
-        bounds = np.arange(count + 1) * data.shape[1]
+        bounds = each_row * data.shape[1]
         single = sp.csr_array((data.ravel(), indices.ravel(), bounds), (count, size))
         return cls(
             sum(listed, single), sp.hstack(mixing, format="csr"), sp.vstack(mixtures, format="csr")

@@ -58,7 +58,8 @@ class Reasons:
 
     def unseen(self, settled: Collection[int], treatment: str | None) -> dict[int, str]:
         """Explain the other rows that have a level which training did not."""
-        design, reasons = self.encoder.design, {}
+        design = self.encoder.design
+        reasons: dict[int, str] = {}
         open_rows = np.ones(self.rows.count, bool)
         open_rows[list(settled)] = False
         for factor in range(len(design.factors)):

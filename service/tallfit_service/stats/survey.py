@@ -34,17 +34,18 @@ class Profile:
 
     @classmethod
     def of(cls, values: np.ndarray, counts: np.ndarray, needs: Needs) -> "Profile":
-        moments = summarize(values, counts)
+        count, mean, scatter, nulls = summarize(values, counts)
         if not any(needs):
-            return cls(*moments)
+            return cls(count, mean, scatter, nulls)
         if not (usable := np.isfinite(values) & (counts > 0)).all():
             values, counts = values[usable], counts[usable]
         sketch = rule = None
         if needs.quantiles:
-            sketch = QuantileSketch.of(values, None if moments[0] == len(values) else counts)
-        if needs.degree:
+            sketch = QuantileSketch.of(values, None if count == len(values) else counts)
+        if needs.degree and scatter < np.inf:
             rule = GaussRule.of(values, counts, needs.degree)
-        return cls(*moments, values.min(initial=np.inf), values.max(initial=-np.inf), sketch, rule)
+        low, high = values.min(initial=np.inf), values.max(initial=-np.inf)
+        return cls(count, mean, scatter, nulls, low, high, sketch, rule)
 
     def merge(self, other: "Profile") -> "Profile":
         count, gap = self.count + other.count, other.mean - self.mean

@@ -8,13 +8,17 @@ _SNAP = 1e-12  # above the rounding of 256 harmonics
 
 @njit(cache=True, nogil=True)
 def piecewise(x: np.ndarray, breaks: np.ndarray, pieces: np.ndarray) -> np.ndarray:
-    """`pieces` is (breaks + 1, columns, powers), in the distance from the break before."""
+    """`pieces` is (breaks + 1, columns, powers), in the distance from the break before.
+
+    Distances are shares of the whole range, so that no power of them overflows.
+    """
+    unit = 1 / (breaks[-1] - breaks[0])
     which, distance = np.zeros(len(x), np.uint32), np.empty(len(x))
     for point in breaks:  # counting has no branch to mispredict, as bisection has
         for i in range(len(x)):
             which[i] += np.uint32(x[i] >= point)
     for i in range(len(x)):
-        distance[i] = x[i] - breaks[max(np.int64(which[i]) - 1, 0)]
+        distance[i] = unit * (x[i] - breaks[max(int(which[i]) - 1, 0)])
     _, columns, powers = pieces.shape
     values = np.empty((columns, len(x)))
     for column in range(columns):

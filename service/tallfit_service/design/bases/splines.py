@@ -87,8 +87,8 @@ class BSpline(Basis):
     def _polynomials(self) -> np.ndarray:
         """Return (pieces, splines, degree + 1) coefficients, by de Boor's recursion on polynomials.
 
-        Piece i ends at break i, and is in powers of the distance from break i - 1. The first and
-        the last continue their neighbours, from the bounds, which is how R extrapolates.
+        Piece i ends at break i, and is in powers of the distance from break i - 1, over the
+        range. The first and the last continue their neighbours, which is how R extrapolates.
         """
         breaks, order = self._breaks, self._degree + 1
         knots = np.pad(self.state, self._degree, "edge")
@@ -99,7 +99,7 @@ class BSpline(Basis):
         for k in range(1, order):
             left, right = knots[:-k, None], knots[k:, None]
             widths = np.where(right > left, right - left, np.inf)
-            shifted = np.roll(splines, 1, axis=2)  # times the distance; the top power is still 0
+            shifted = np.ptp(breaks) * np.roll(splines, 1, axis=2)  # the top power is still 0
             rising = ((origins - left) * splines + shifted) / widths
             falling = ((right - origins) * splines - shifted) / widths
             splines = rising[:, :-1] + falling[:, 1:]

@@ -59,7 +59,8 @@ class Evaluation(Record):
 
     @classmethod
     def of(cls, message: pb.Evaluation) -> "Evaluation":
-        values = to_dict(message) | {"notices": [notice.message for notice in message.notices]}
+        values = to_dict(message)
+        values["notices"] = [notice.message for notice in message.notices]
         if "calibration" in values:
             values["calibration"] = list(map(CalibrationBin, values["calibration"]))
         return cls(values)

@@ -16,7 +16,7 @@ from tallfit.v1 import jobs_pb2 as pb
 
 EAGER_COEFFICIENTS = 5000  # fetched with the model, so that they can be read after `close`
 
-Result = TypeVar("Result", Model, Evaluation)
+Result = TypeVar("Result", bound=Model | Evaluation)
 
 
 @dataclass(frozen=True)

@@ -92,7 +92,7 @@ def test_rows_with_no_prediction_are_counted_and_named(client, tmp_path):
     result, rest = model.evaluate(data), frame[10:]
     assert (result.rows, result.unpredicted_rows) == (390, 8)
     assert_allclose(result.rmse, metrics.root_mean_squared_error(rest.y, predicted(model, rest)))
-    assert all(part in str(result) for part in ("'mauve' (5)", "x is null (3)", "y (2)"))
+    assert all(part in str(result) for part in ("'mauve' or another (5)", "x is null (3)", "y (2)"))
     assert model.evaluate(data, unseen="average").rows == 395
     assert "mauve" in refusal(model.evaluate, data, unseen="error")
     assert "mauve" in refusal(model.evaluate, data, where="g == 'mauve'")

@@ -11,9 +11,9 @@ from scipy import special, stats
 import tallfit
 
 FAMILIES = {
-    "binomial": sm.families.Binomial(),
-    "poisson": sm.families.Poisson(),
-    "gamma": sm.families.Gamma(sm.families.links.Log()),
+    "binomial": sm.families.Binomial,
+    "poisson": sm.families.Poisson,
+    "gamma": lambda: sm.families.Gamma(sm.families.links.Log()),
 }
 
 
@@ -29,7 +29,7 @@ def outcomes(family, rows=600, seed=0):
 
 
 def glm(formula, frame, family, **options):
-    model = sm.GLM(*matrices(formula, frame), FAMILIES[family], **options)
+    model = sm.GLM(*matrices(formula, frame), FAMILIES[family](), **options)
     return model.fit(tol=1e-12, tol_criterion="params", maxiter=300)
 
 
@@ -45,7 +45,7 @@ def test_weights_and_offsets_give_statsmodels_answers(client, tmp_path, family, 
     assert_allclose([model.p_values[n] for n in expected.params.index], _p(expected, family), 1e-4)
     null = glm("y ~ 1", frame, family, **options).deviance
     if terms.startswith("0"):
-        kind = FAMILIES[family]
+        kind = FAMILIES[family]()
         null = kind.deviance(frame.y, kind.link.inverse(frame.o), frame.w)
     found = [model.statistics[name] for name in ("deviance", "null_deviance")]
     assert_allclose(found, [expected.deviance, null], rtol=1e-9)
@@ -81,7 +81,7 @@ def test_a_rate_with_trials_is_a_binomial_count(client, tmp_path):
     data = write(tmp_path, frame.assign(trials=trials, wins=wins))
     model = client.fit(data, "I(wins / trials) ~ x + g", family="binomial", weights="trials")
     _, x = matrices("y ~ x + g", frame)
-    expected = sm.GLM(np.c_[wins, trials - wins], x, FAMILIES["binomial"]).fit(tol=1e-13)
+    expected = sm.GLM(np.c_[wins, trials - wins], x, FAMILIES["binomial"]()).fit(tol=1e-13)
     assert_same_fit(model, expected, rtol=1e-6)
     likelihood = stats.binom.logpmf(wins, trials, expected.mu).sum()
     assert_allclose(model.statistics["log_likelihood"], likelihood, rtol=1e-10)

@@ -1,6 +1,7 @@
 """Measuring a stored model of any kind on a dataset, in one pass."""
 
 import datetime
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
@@ -31,6 +32,8 @@ from tallfit_service.stats.accuracy import Accuracy
 from tallfit_service.stats.batch import Batch
 from tallfit_service.stats.families import FAMILIES
 
+_LABEL = re.compile(r"""(?<= level )['"].*['"]""")
+
 
 @dataclass
 class _Reasons:
@@ -40,7 +43,7 @@ class _Reasons:
     examples: dict[str, str] = field(default_factory=dict)
 
     def add(self, reason: str, count: int) -> None:
-        cause = reason.partition(" level ")[0]
+        cause = _LABEL.sub("", reason)
         self.counts[cause] += count
         self.examples[cause] = min(self.examples.get(cause, reason), reason)
 
@@ -53,7 +56,7 @@ class _Reasons:
     def __str__(self) -> str:
         return notices.listed(
             [
-                f"{'for example, ' * (example != cause)}{example} ({self.counts[cause]:,})"
+                _LABEL.sub(r"\g<0> or another", example) + f" ({self.counts[cause]:,})"
                 for cause, example in sorted(self.examples.items())
             ]
         )
@@ -113,7 +116,11 @@ def _plan(
     fitted = model.recipe
     where = read(spec.where, "where") if spec.where else None
     dataset = Dataset(spec.data, where, partial(footers_of, cluster=cluster, monitor=monitor))
-    nodes = {"where": where, "weights": fitted.weights, "frequency": fitted.frequency}
+    nodes: dict[str, Any] = {
+        "where": where,
+        "weights": fitted.weights,
+        "frequency": fitted.frequency,
+    }
     for option in ("weights", "frequency"):
         if text := getattr(spec, option):
             nodes[option] = Column(text) if text in dataset.names else read(text, option)
@@ -143,9 +150,11 @@ def _measure(check: ResponseCheck, batch: Batch) -> _Outcome:
     unpredicted, assumed = _Reasons(), _Reasons()
     if (reasons := batch.extras.get("reason")) is not None:
         answered = ~np.isnan(batch.extras["eta"])
-        for row in np.flatnonzero(reasons != "").tolist():
-            count = 1 if batch.frequency is None else round(batch.frequency[row])
-            (assumed if answered[row] else unpredicted).add(reasons[row], count)
+        counts = np.ones(len(batch)) if batch.frequency is None else batch.frequency
+        found = Counter(zip(reasons.tolist(), answered.tolist(), counts.tolist(), strict=True))
+        for (reason, is_answered, count), times in found.items():
+            if reason:
+                (assumed if is_answered else unpredicted).add(reason, round(count) * times)
         batch = batch.take(np.flatnonzero(answered))
     family = FAMILIES[check.family]
     accuracy = Accuracy.of(family, batch, batch.extras["eta"]) if len(batch) else None

@@ -4,6 +4,7 @@ Each iteration is a small state machine that asks for a statistic and is then gi
 several of them share their passes.
 """
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -84,7 +85,7 @@ def iterate(
 class NullFit:
     """The model with only the offset and, if the formula has one, the intercept."""
 
-    gap = None
+    gap: float | None = None
 
     def __init__(self, population: Population) -> None:
         self._rows, census = population.rows, population.census
@@ -95,7 +96,7 @@ class NullFit:
         self._step, self._passes = 0.0, 0
 
     def start(self) -> Callable[[], Accumulator[Any]]:
-        return partial(Folded, partial(null_sums, self._rows, self.level), np.add)
+        return partial(Folded, partial(null_sums, self._rows, self.level), operator.add)
 
     def advance(self, sums: np.ndarray) -> None:
         deviance, score, curvature, bend = sums
@@ -182,7 +183,7 @@ class Newton(Generic[F]):
         self._base, self._step, self.deviance = here, self.point - here, expansion.deviance
         gram, slopes = self.gram, self._step.copy()
         slopes[self._level] = 0
-        common = gram.centred * (self._step[self._level] + self._about_centre(gram.mean) @ slopes)
+        common = gram.centred * (self._step[self._level] + self._about_centre() @ slopes)
         pull = gram.times(slopes[:, None])[:, 0]
         gain = max(float(slopes @ pull + gram.weight * common**2), 0.0)
         if self._settled(gain):
@@ -220,12 +221,18 @@ class Newton(Generic[F]):
         self.__dict__.pop("solution", None)  # a factor may take half the budget
         self.gram = gram = Gram(expansion.moments, centred=self._intercept)
         self.solution = self._solve(gram, self.working)
-        point, mean = self.solution.effects.copy(), gram.mean * gram.centred
-        point[self._level] = mean[self._level] - self._about_centre(mean) @ point
+        point = self.solution.effects.copy()
+        point[self._level] = gram.centred * gram.mean[self._level] - self._about_centre() @ point
         return point
 
-    def _about_centre(self, mean: np.ndarray) -> np.ndarray:
-        return np.r_[mean[: self._level] - self._rows.centre, 0, mean[self._level + 1 :]]
+    def _about_centre(self) -> np.ndarray:
+        """Return where the Gram matrix is centred, without rounding a huge mean on the way."""
+        gram, moments, dense = self.gram, self.gram.moments, slice(self._level)
+        out = gram.mean * gram.centred
+        out[dense] = gram.centred * moments.shift[dense] - self._rows.centre
+        out[dense] += gram.centred * moments.gram[-1, dense] / gram.weight
+        out[self._level] = 0
+        return out
 
     def _blocks(self) -> list[tuple[bool, np.ndarray]]:
         """For each block: whether every row has a single 1 in it, and its columns with rows."""
@@ -300,7 +307,7 @@ def irls(
 ) -> tuple[Newton[F], NullFit]:
     """Fit the model and the null model. `rough` solves for a sample, which may be separated."""
     census, null = population.census, NullFit(population)
-    guess = data_guess(population)
+    guess: np.ndarray | float | None = data_guess(population)
     sample = int(np.clip(_SAMPLE_SHARE * problem.passes.rows, *_SAMPLE_ROWS))
     if rough and census.rows >= 4 * _SAMPLE_ROWS[0]:
         start = _RoughNewton(problem, population, rough, null, guess)

@@ -145,7 +145,7 @@ def probe(problem: Problem, population: Population, point: np.ndarray, step: np.
         for vector, negligible in [(step, 1e-3), (step, 1e-8), (point, 0)]
     ]
     start = partial(
-        Folded, partial(_extremes, population.rows, point, step, directions), np.maximum
+        Folded[np.ndarray], partial(_extremes, population.rows, point, step, directions), np.maximum
     )
     coding, progress = population.coding, Progress("checking for separation")
     found = problem.passes.run(coding.design, start, levels=coding.levels, progress=progress).value

@@ -14,7 +14,8 @@ from tallfit.errors import (
 )
 from tallfit.evaluation import Evaluation
 from tallfit.job import Job, Progress
-from tallfit.model import AnovaRow, FTest, Model
+from tallfit.model import Model, Step
+from tallfit.results import AnovaRow, Comparison, Estimate, FTest
 
 __version__ = "0.1.0"
 
@@ -23,7 +24,9 @@ __all__ = [
     "AnovaRow",
     "Cancelled",
     "Client",
+    "Comparison",
     "DeadlineExceeded",
+    "Estimate",
     "Evaluation",
     "FTest",
     "FailedPrecondition",
@@ -33,6 +36,7 @@ __all__ = [
     "NotFound",
     "Progress",
     "ResourceExhausted",
+    "Step",
     "TallfitError",
     "Unavailable",
     "connect",

@@ -3,13 +3,13 @@
 import datetime
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from tallfit.connection import Connection
 from tallfit.errors import FailedPrecondition
 from tallfit.messages import build, to_dict
+from tallfit.results import AnovaRow, Comparison, Estimate, FTest, estimates, known
 from tallfit.summary import summarize
 from tallfit.tables import to_arrow
 from tallfit.v1 import models_pb2 as pb
@@ -19,22 +19,6 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 ByName = dict[str, float | None]  # None where a coefficient is aliased
-
-
-@dataclass(frozen=True)
-class FTest:
-    statistic: float
-    p_value: float
-    df: int
-    df_denominator: int | None  # None if infinite: df times the statistic is then chi-squared
-
-
-@dataclass(frozen=True)
-class AnovaRow:
-    df: int
-    sum_of_squares: float
-    statistic: float | None
-    p_value: float | None
 
 
 class Step:
@@ -64,6 +48,8 @@ class Model:
         self.name: str = message.name
         self.revision: int = message.revision
         self.reference: str = f"{message.name}@{message.revision}"
+        if message.HasField("group"):
+            self.reference += f"/{message.group}"
         self.aliases: list[str] = list(message.aliases)
         self.formula: str = message.spec.formula
         self.spec: dict[str, Any] = to_dict(message.spec)
@@ -178,12 +164,80 @@ class Model:
         reply = self._connection.call(self._connection.models.TestHypotheses, request)
         return FTest(reply.statistic, reply.p_value, reply.df, reply.df_denominator or None)
 
+    def estimate(self, combination: str, level: float = 0.95) -> Estimate:
+        """Estimate a linear combination of the coefficients, such as "a - 2 * b"."""
+        fields = {"model": self.reference, "combinations": [combination], "level": level}
+        request = build(pb.EstimateCombinationsRequest, fields)
+        return estimates(
+            self._connection.call(self._connection.models.EstimateCombinations, request)
+        )[combination]
+
+    def effect(self, term: str, relative: bool = False, level: float = 0.95) -> dict[str, Estimate]:
+        """Each level's difference from the reference, or its `relative` lift, all else equal."""
+        fields = {"model": self.reference, "term": term, "relative": relative, "level": level}
+        request = build(pb.EstimateEffectsRequest, fields)
+        return estimates(
+            self._connection.call(self._connection.models.EstimateEffects, request).levels
+        )
+
+    def compare(self, other: "Model | str") -> Comparison:
+        """Test the smaller of two nested models against the larger."""
+        fields = {"model": self.reference, "other": getattr(other, "reference", other)}
+        reply = self._connection.call(
+            self._connection.models.CompareModels, build(pb.CompareModelsRequest, fields)
+        )
+        return Comparison(**{"statistic": 0.0, "p_value": 0.0, **to_dict(reply)})
+
+    def adjusted_p_values(self, method: str = "holm", terms: str | Iterable[str] = ()) -> ByName:
+        """P-values corrected by "holm" or "bh" for their number: of these terms, or of all."""
+        table = self._fetch_table(adjust=method, terms=terms)["p_values"]
+        return {name: value for name, value in table.items() if value is not None}
+
+    def vif(self) -> dict[str, float]:
+        """Each column's variance inflation factor."""
+        return self._by_column("vif")
+
+    def standardized(self) -> dict[str, float]:
+        """Each coefficient in standard deviations of its column and, if gaussian, of y."""
+        return self._by_column("standardized")
+
+    def correlation(self) -> "pa.Table":
+        """The columns' correlation matrix, after a column of their names."""
+        return self.details("correlation")
+
+    def condition_number(self) -> float:
+        request = pb.GetConditioningRequest(model=self.reference)
+        return self._connection.call(
+            self._connection.models.GetConditioning, request
+        ).condition_number
+
+    @cached_property
+    def groups(self) -> list[str]:
+        """The values of `by` that have a model; `details("groups")` says why others have none."""
+        if "by" not in self._details:
+            return []
+        return [row["group"] for row in self.details("groups").to_pylist() if not row["failure"]]
+
+    def group(self, label: object) -> "Model":
+        return Model.fetch(self._connection, f"{self.reference}/{label}")
+
+    def drop_one(self) -> dict[str, AnovaRow]:
+        """Test each term with all the others kept."""
+        return self._analyse(drop_one=True)
+
     def anova(self) -> dict[str, AnovaRow]:
         """Test each term after those before it, as R's `anova` does."""
-        request = pb.GetAnovaRequest(model=self.reference)
+        return self._analyse(drop_one=False)
+
+    def _by_column(self, figure: str) -> dict[str, float]:
+        self._require_inference()
+        return {row["name"]: row[figure] for row in self.details("columns").to_pylist()}
+
+    def _analyse(self, drop_one: bool) -> dict[str, AnovaRow]:
+        request = pb.GetAnovaRequest(model=self.reference, drop_one=drop_one)
         table = {}
         for row in self._connection.call(self._connection.models.GetAnova, request).rows:
-            test = (_number(to_dict(row).get(name)) for name in ("statistic", "p_value"))
+            test = (known(to_dict(row).get(name)) for name in ("statistic", "p_value"))
             table[row.term] = AnovaRow(row.df, row.sum_of_squares, *test)
         return table
 
@@ -230,7 +284,7 @@ class Model:
             names = list(part.names)
             for field, values in part.ListFields():
                 if field.type == field.TYPE_DOUBLE:
-                    table[field.name].update(zip(names, map(_number, values), strict=True))
+                    table[field.name].update(zip(names, map(known, values), strict=True))
         return table
 
     def _inference(self, column: str) -> ByName:
@@ -240,7 +294,3 @@ class Model:
     def _require_inference(self) -> None:
         if self.no_inference:
             raise FailedPrecondition(self.no_inference, "NO_INFERENCE")
-
-
-def _number(value: float | None) -> float | None:
-    return value if value == value else None

@@ -21,6 +21,28 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _Adjustment:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _AdjustmentEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Adjustment.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    ADJUSTMENT_UNSPECIFIED: _Adjustment.ValueType  # 0
+    ADJUSTMENT_HOLM: _Adjustment.ValueType  # 1
+    """Holm's, which bounds the chance of any false discovery."""
+    ADJUSTMENT_BH: _Adjustment.ValueType  # 2
+    """Benjamini and Hochberg's, which bounds their expected share."""
+
+class Adjustment(_Adjustment, metaclass=_AdjustmentEnumTypeWrapper):
+    """A correction for testing many coefficients."""
+
+ADJUSTMENT_UNSPECIFIED: Adjustment.ValueType  # 0
+ADJUSTMENT_HOLM: Adjustment.ValueType  # 1
+"""Holm's, which bounds the chance of any false discovery."""
+ADJUSTMENT_BH: Adjustment.ValueType  # 2
+"""Benjamini and Hochberg's, which bounds their expected share."""
+Global___Adjustment: _TypeAlias = Adjustment  # noqa: Y015
+
 @_typing.final
 class Model(_message.Message):
     """One revision of a model. Only its aliases ever change."""
@@ -34,12 +56,15 @@ class Model(_message.Message):
     JOB_FIELD_NUMBER: _builtins.int
     CREATE_TIME_FIELD_NUMBER: _builtins.int
     DETAILS_FIELD_NUMBER: _builtins.int
+    GROUP_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """The model's name, with no revision."""
     revision: _builtins.int
     """Counts from 1 within the name."""
     job: _builtins.str
     """Name of the job that fitted it."""
+    group: _builtins.str
+    """The group, if the reference named one."""
     @_builtins.property
     def aliases(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The aliases that point to this revision."""
@@ -66,12 +91,15 @@ class Model(_message.Message):
         job: _builtins.str = ...,
         create_time: _timestamp_pb2.Timestamp | None = ...,
         details: Global___ModelDetails | None = ...,
+        group: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "details", b"details", "spec", b"spec"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_group", b"_group", "create_time", b"create_time", "details", b"details", "group", b"group", "spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["aliases", b"aliases", "create_time", b"create_time", "details", b"details", "job", b"job", "name", b"name", "revision", b"revision", "spec", b"spec"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_group", b"_group", "aliases", b"aliases", "create_time", b"create_time", "details", b"details", "group", b"group", "job", b"job", "name", b"name", "revision", b"revision", "spec", b"spec"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__group: _TypeAlias = _typing.Literal["group"]  # noqa: Y015
+    _WhichOneofArgType__group: _TypeAlias = _typing.Literal["_group", b"_group"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__group) -> _WhichOneofReturnType__group | None: ...
 
 Global___Model: _TypeAlias = Model  # noqa: Y015
 
@@ -92,6 +120,7 @@ class ModelDetails(_message.Message):
     FAMILY_FIELD_NUMBER: _builtins.int
     TABLES_FIELD_NUMBER: _builtins.int
     CHOSEN_STEP_FIELD_NUMBER: _builtins.int
+    BY_FIELD_NUMBER: _builtins.int
     formula: _builtins.str
     """The formula that was fitted."""
     method: _fit_pb2.Method.ValueType
@@ -106,6 +135,8 @@ class ModelDetails(_message.Message):
     """The distribution of the response."""
     chosen_step: _builtins.int
     """The step of the path that is the model, if there is a path."""
+    by: _builtins.str
+    """The column whose values each have a model, if there is one."""
     @_builtins.property
     def statistics(self) -> Global___Statistics:
         """Measures of the whole fit."""
@@ -136,15 +167,20 @@ class ModelDetails(_message.Message):
         family: _fit_pb2.Family.ValueType = ...,
         tables: _abc.Iterable[_builtins.str] | None = ...,
         chosen_step: _builtins.int | None = ...,
+        by: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_chosen_step", b"_chosen_step", "_no_inference", b"_no_inference", "chosen_step", b"chosen_step", "no_inference", b"no_inference", "statistics", b"statistics"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_by", b"_by", "_chosen_step", b"_chosen_step", "_no_inference", b"_no_inference", "by", b"by", "chosen_step", b"chosen_step", "no_inference", b"no_inference", "statistics", b"statistics"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_chosen_step", b"_chosen_step", "_no_inference", b"_no_inference", "chosen_step", b"chosen_step", "coefficient_count", b"coefficient_count", "family", b"family", "formula", b"formula", "inputs", b"inputs", "method", b"method", "no_inference", b"no_inference", "notices", b"notices", "response", b"response", "statistics", b"statistics", "tables", b"tables"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_by", b"_by", "_chosen_step", b"_chosen_step", "_no_inference", b"_no_inference", "by", b"by", "chosen_step", b"chosen_step", "coefficient_count", b"coefficient_count", "family", b"family", "formula", b"formula", "inputs", b"inputs", "method", b"method", "no_inference", b"no_inference", "notices", b"notices", "response", b"response", "statistics", b"statistics", "tables", b"tables"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__by: _TypeAlias = _typing.Literal["by"]  # noqa: Y015
+    _WhichOneofArgType__by: _TypeAlias = _typing.Literal["_by", b"_by"]  # noqa: Y015
     _WhichOneofReturnType__chosen_step: _TypeAlias = _typing.Literal["chosen_step"]  # noqa: Y015
     _WhichOneofArgType__chosen_step: _TypeAlias = _typing.Literal["_chosen_step", b"_chosen_step"]  # noqa: Y015
     _WhichOneofReturnType__no_inference: _TypeAlias = _typing.Literal["no_inference"]  # noqa: Y015
     _WhichOneofArgType__no_inference: _TypeAlias = _typing.Literal["_no_inference", b"_no_inference"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__by) -> _WhichOneofReturnType__by | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__chosen_step) -> _WhichOneofReturnType__chosen_step | None: ...
     @_typing.overload
@@ -191,6 +227,10 @@ class Statistics(_message.Message):
     WITHIN_R_SQUARED_FIELD_NUMBER: _builtins.int
     DF_ABSORBED_FIELD_NUMBER: _builtins.int
     SINGLETONS_FIELD_NUMBER: _builtins.int
+    SMEARING_FIELD_NUMBER: _builtins.int
+    BREUSCH_PAGAN_FIELD_NUMBER: _builtins.int
+    BREUSCH_PAGAN_DF_FIELD_NUMBER: _builtins.int
+    BREUSCH_PAGAN_P_VALUE_FIELD_NUMBER: _builtins.int
     GROUPS_FIELD_NUMBER: _builtins.int
     KERNEL_SIGMA_FIELD_NUMBER: _builtins.int
     CENTRES_FIELD_NUMBER: _builtins.int
@@ -261,6 +301,14 @@ class Statistics(_message.Message):
     """Degrees of freedom that the absorbed effects take."""
     singletons: _builtins.int
     """Rows that are alone in a level of an absorbed effect."""
+    smearing: _builtins.float
+    """For a model of log(y): the mean of the exponentiated residuals."""
+    breusch_pagan: _builtins.float
+    """Koenker's form of the Breusch-Pagan statistic, against noise of equal variance."""
+    breusch_pagan_df: _builtins.int
+    """Its degrees of freedom."""
+    breusch_pagan_p_value: _builtins.float
+    """Its p-value."""
     groups: _builtins.int
     """Groups of `by` that have a model."""
     kernel_sigma: _builtins.float
@@ -305,14 +353,18 @@ class Statistics(_message.Message):
         within_r_squared: _builtins.float | None = ...,
         df_absorbed: _builtins.int | None = ...,
         singletons: _builtins.int | None = ...,
+        smearing: _builtins.float | None = ...,
+        breusch_pagan: _builtins.float | None = ...,
+        breusch_pagan_df: _builtins.int | None = ...,
+        breusch_pagan_p_value: _builtins.float | None = ...,
         groups: _builtins.int | None = ...,
         kernel_sigma: _builtins.float | None = ...,
         centres: _builtins.int | None = ...,
         epsilon: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_adjusted_r_squared", b"_adjusted_r_squared", "_aic", b"_aic", "_bic", b"_bic", "_centres", b"_centres", "_clusters", b"_clusters", "_components", b"_components", "_cp", b"_cp", "_cv_error", b"_cv_error", "_cv_standard_error", b"_cv_standard_error", "_deviance", b"_deviance", "_df_absorbed", b"_df_absorbed", "_df_model", b"_df_model", "_df_residual", b"_df_residual", "_dispersion", b"_dispersion", "_effective_df", b"_effective_df", "_epsilon", b"_epsilon", "_f_p_value", b"_f_p_value", "_f_statistic", b"_f_statistic", "_gcv", b"_gcv", "_groups", b"_groups", "_iterations", b"_iterations", "_kernel_sigma", b"_kernel_sigma", "_l1_ratio", b"_l1_ratio", "_log_likelihood", b"_log_likelihood", "_null_deviance", b"_null_deviance", "_penalty", b"_penalty", "_r_squared", b"_r_squared", "_rank", b"_rank", "_rows", b"_rows", "_rss", b"_rss", "_sigma", b"_sigma", "_singletons", b"_singletons", "_size", b"_size", "_test_error", b"_test_error", "_test_rows", b"_test_rows", "_test_standard_error", b"_test_standard_error", "_within_r_squared", b"_within_r_squared", "adjusted_r_squared", b"adjusted_r_squared", "aic", b"aic", "bic", b"bic", "centres", b"centres", "clusters", b"clusters", "components", b"components", "cp", b"cp", "cv_error", b"cv_error", "cv_standard_error", b"cv_standard_error", "deviance", b"deviance", "df_absorbed", b"df_absorbed", "df_model", b"df_model", "df_residual", b"df_residual", "dispersion", b"dispersion", "effective_df", b"effective_df", "epsilon", b"epsilon", "f_p_value", b"f_p_value", "f_statistic", b"f_statistic", "gcv", b"gcv", "groups", b"groups", "iterations", b"iterations", "kernel_sigma", b"kernel_sigma", "l1_ratio", b"l1_ratio", "log_likelihood", b"log_likelihood", "null_deviance", b"null_deviance", "penalty", b"penalty", "r_squared", b"r_squared", "rank", b"rank", "rows", b"rows", "rss", b"rss", "sigma", b"sigma", "singletons", b"singletons", "size", b"size", "test_error", b"test_error", "test_rows", b"test_rows", "test_standard_error", b"test_standard_error", "within_r_squared", b"within_r_squared"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_adjusted_r_squared", b"_adjusted_r_squared", "_aic", b"_aic", "_bic", b"_bic", "_breusch_pagan", b"_breusch_pagan", "_breusch_pagan_df", b"_breusch_pagan_df", "_breusch_pagan_p_value", b"_breusch_pagan_p_value", "_centres", b"_centres", "_clusters", b"_clusters", "_components", b"_components", "_cp", b"_cp", "_cv_error", b"_cv_error", "_cv_standard_error", b"_cv_standard_error", "_deviance", b"_deviance", "_df_absorbed", b"_df_absorbed", "_df_model", b"_df_model", "_df_residual", b"_df_residual", "_dispersion", b"_dispersion", "_effective_df", b"_effective_df", "_epsilon", b"_epsilon", "_f_p_value", b"_f_p_value", "_f_statistic", b"_f_statistic", "_gcv", b"_gcv", "_groups", b"_groups", "_iterations", b"_iterations", "_kernel_sigma", b"_kernel_sigma", "_l1_ratio", b"_l1_ratio", "_log_likelihood", b"_log_likelihood", "_null_deviance", b"_null_deviance", "_penalty", b"_penalty", "_r_squared", b"_r_squared", "_rank", b"_rank", "_rows", b"_rows", "_rss", b"_rss", "_sigma", b"_sigma", "_singletons", b"_singletons", "_size", b"_size", "_smearing", b"_smearing", "_test_error", b"_test_error", "_test_rows", b"_test_rows", "_test_standard_error", b"_test_standard_error", "_within_r_squared", b"_within_r_squared", "adjusted_r_squared", b"adjusted_r_squared", "aic", b"aic", "bic", b"bic", "breusch_pagan", b"breusch_pagan", "breusch_pagan_df", b"breusch_pagan_df", "breusch_pagan_p_value", b"breusch_pagan_p_value", "centres", b"centres", "clusters", b"clusters", "components", b"components", "cp", b"cp", "cv_error", b"cv_error", "cv_standard_error", b"cv_standard_error", "deviance", b"deviance", "df_absorbed", b"df_absorbed", "df_model", b"df_model", "df_residual", b"df_residual", "dispersion", b"dispersion", "effective_df", b"effective_df", "epsilon", b"epsilon", "f_p_value", b"f_p_value", "f_statistic", b"f_statistic", "gcv", b"gcv", "groups", b"groups", "iterations", b"iterations", "kernel_sigma", b"kernel_sigma", "l1_ratio", b"l1_ratio", "log_likelihood", b"log_likelihood", "null_deviance", b"null_deviance", "penalty", b"penalty", "r_squared", b"r_squared", "rank", b"rank", "rows", b"rows", "rss", b"rss", "sigma", b"sigma", "singletons", b"singletons", "size", b"size", "smearing", b"smearing", "test_error", b"test_error", "test_rows", b"test_rows", "test_standard_error", b"test_standard_error", "within_r_squared", b"within_r_squared"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_adjusted_r_squared", b"_adjusted_r_squared", "_aic", b"_aic", "_bic", b"_bic", "_centres", b"_centres", "_clusters", b"_clusters", "_components", b"_components", "_cp", b"_cp", "_cv_error", b"_cv_error", "_cv_standard_error", b"_cv_standard_error", "_deviance", b"_deviance", "_df_absorbed", b"_df_absorbed", "_df_model", b"_df_model", "_df_residual", b"_df_residual", "_dispersion", b"_dispersion", "_effective_df", b"_effective_df", "_epsilon", b"_epsilon", "_f_p_value", b"_f_p_value", "_f_statistic", b"_f_statistic", "_gcv", b"_gcv", "_groups", b"_groups", "_iterations", b"_iterations", "_kernel_sigma", b"_kernel_sigma", "_l1_ratio", b"_l1_ratio", "_log_likelihood", b"_log_likelihood", "_null_deviance", b"_null_deviance", "_penalty", b"_penalty", "_r_squared", b"_r_squared", "_rank", b"_rank", "_rows", b"_rows", "_rss", b"_rss", "_sigma", b"_sigma", "_singletons", b"_singletons", "_size", b"_size", "_test_error", b"_test_error", "_test_rows", b"_test_rows", "_test_standard_error", b"_test_standard_error", "_within_r_squared", b"_within_r_squared", "adjusted_r_squared", b"adjusted_r_squared", "aic", b"aic", "bic", b"bic", "centres", b"centres", "clusters", b"clusters", "components", b"components", "cp", b"cp", "cv_error", b"cv_error", "cv_standard_error", b"cv_standard_error", "deviance", b"deviance", "df_absorbed", b"df_absorbed", "df_model", b"df_model", "df_residual", b"df_residual", "dispersion", b"dispersion", "effective_df", b"effective_df", "epsilon", b"epsilon", "f_p_value", b"f_p_value", "f_statistic", b"f_statistic", "gcv", b"gcv", "groups", b"groups", "iterations", b"iterations", "kernel_sigma", b"kernel_sigma", "l1_ratio", b"l1_ratio", "log_likelihood", b"log_likelihood", "null_deviance", b"null_deviance", "penalty", b"penalty", "r_squared", b"r_squared", "rank", b"rank", "rows", b"rows", "rss", b"rss", "sigma", b"sigma", "singletons", b"singletons", "size", b"size", "test_error", b"test_error", "test_rows", b"test_rows", "test_standard_error", b"test_standard_error", "within_r_squared", b"within_r_squared"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_adjusted_r_squared", b"_adjusted_r_squared", "_aic", b"_aic", "_bic", b"_bic", "_breusch_pagan", b"_breusch_pagan", "_breusch_pagan_df", b"_breusch_pagan_df", "_breusch_pagan_p_value", b"_breusch_pagan_p_value", "_centres", b"_centres", "_clusters", b"_clusters", "_components", b"_components", "_cp", b"_cp", "_cv_error", b"_cv_error", "_cv_standard_error", b"_cv_standard_error", "_deviance", b"_deviance", "_df_absorbed", b"_df_absorbed", "_df_model", b"_df_model", "_df_residual", b"_df_residual", "_dispersion", b"_dispersion", "_effective_df", b"_effective_df", "_epsilon", b"_epsilon", "_f_p_value", b"_f_p_value", "_f_statistic", b"_f_statistic", "_gcv", b"_gcv", "_groups", b"_groups", "_iterations", b"_iterations", "_kernel_sigma", b"_kernel_sigma", "_l1_ratio", b"_l1_ratio", "_log_likelihood", b"_log_likelihood", "_null_deviance", b"_null_deviance", "_penalty", b"_penalty", "_r_squared", b"_r_squared", "_rank", b"_rank", "_rows", b"_rows", "_rss", b"_rss", "_sigma", b"_sigma", "_singletons", b"_singletons", "_size", b"_size", "_smearing", b"_smearing", "_test_error", b"_test_error", "_test_rows", b"_test_rows", "_test_standard_error", b"_test_standard_error", "_within_r_squared", b"_within_r_squared", "adjusted_r_squared", b"adjusted_r_squared", "aic", b"aic", "bic", b"bic", "breusch_pagan", b"breusch_pagan", "breusch_pagan_df", b"breusch_pagan_df", "breusch_pagan_p_value", b"breusch_pagan_p_value", "centres", b"centres", "clusters", b"clusters", "components", b"components", "cp", b"cp", "cv_error", b"cv_error", "cv_standard_error", b"cv_standard_error", "deviance", b"deviance", "df_absorbed", b"df_absorbed", "df_model", b"df_model", "df_residual", b"df_residual", "dispersion", b"dispersion", "effective_df", b"effective_df", "epsilon", b"epsilon", "f_p_value", b"f_p_value", "f_statistic", b"f_statistic", "gcv", b"gcv", "groups", b"groups", "iterations", b"iterations", "kernel_sigma", b"kernel_sigma", "l1_ratio", b"l1_ratio", "log_likelihood", b"log_likelihood", "null_deviance", b"null_deviance", "penalty", b"penalty", "r_squared", b"r_squared", "rank", b"rank", "rows", b"rows", "rss", b"rss", "sigma", b"sigma", "singletons", b"singletons", "size", b"size", "smearing", b"smearing", "test_error", b"test_error", "test_rows", b"test_rows", "test_standard_error", b"test_standard_error", "within_r_squared", b"within_r_squared"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__adjusted_r_squared: _TypeAlias = _typing.Literal["adjusted_r_squared"]  # noqa: Y015
     _WhichOneofArgType__adjusted_r_squared: _TypeAlias = _typing.Literal["_adjusted_r_squared", b"_adjusted_r_squared"]  # noqa: Y015
@@ -320,6 +372,12 @@ class Statistics(_message.Message):
     _WhichOneofArgType__aic: _TypeAlias = _typing.Literal["_aic", b"_aic"]  # noqa: Y015
     _WhichOneofReturnType__bic: _TypeAlias = _typing.Literal["bic"]  # noqa: Y015
     _WhichOneofArgType__bic: _TypeAlias = _typing.Literal["_bic", b"_bic"]  # noqa: Y015
+    _WhichOneofReturnType__breusch_pagan: _TypeAlias = _typing.Literal["breusch_pagan"]  # noqa: Y015
+    _WhichOneofArgType__breusch_pagan: _TypeAlias = _typing.Literal["_breusch_pagan", b"_breusch_pagan"]  # noqa: Y015
+    _WhichOneofReturnType__breusch_pagan_df: _TypeAlias = _typing.Literal["breusch_pagan_df"]  # noqa: Y015
+    _WhichOneofArgType__breusch_pagan_df: _TypeAlias = _typing.Literal["_breusch_pagan_df", b"_breusch_pagan_df"]  # noqa: Y015
+    _WhichOneofReturnType__breusch_pagan_p_value: _TypeAlias = _typing.Literal["breusch_pagan_p_value"]  # noqa: Y015
+    _WhichOneofArgType__breusch_pagan_p_value: _TypeAlias = _typing.Literal["_breusch_pagan_p_value", b"_breusch_pagan_p_value"]  # noqa: Y015
     _WhichOneofReturnType__centres: _TypeAlias = _typing.Literal["centres"]  # noqa: Y015
     _WhichOneofArgType__centres: _TypeAlias = _typing.Literal["_centres", b"_centres"]  # noqa: Y015
     _WhichOneofReturnType__clusters: _TypeAlias = _typing.Literal["clusters"]  # noqa: Y015
@@ -380,6 +438,8 @@ class Statistics(_message.Message):
     _WhichOneofArgType__singletons: _TypeAlias = _typing.Literal["_singletons", b"_singletons"]  # noqa: Y015
     _WhichOneofReturnType__size: _TypeAlias = _typing.Literal["size"]  # noqa: Y015
     _WhichOneofArgType__size: _TypeAlias = _typing.Literal["_size", b"_size"]  # noqa: Y015
+    _WhichOneofReturnType__smearing: _TypeAlias = _typing.Literal["smearing"]  # noqa: Y015
+    _WhichOneofArgType__smearing: _TypeAlias = _typing.Literal["_smearing", b"_smearing"]  # noqa: Y015
     _WhichOneofReturnType__test_error: _TypeAlias = _typing.Literal["test_error"]  # noqa: Y015
     _WhichOneofArgType__test_error: _TypeAlias = _typing.Literal["_test_error", b"_test_error"]  # noqa: Y015
     _WhichOneofReturnType__test_rows: _TypeAlias = _typing.Literal["test_rows"]  # noqa: Y015
@@ -394,6 +454,12 @@ class Statistics(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__aic) -> _WhichOneofReturnType__aic | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__bic) -> _WhichOneofReturnType__bic | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__breusch_pagan) -> _WhichOneofReturnType__breusch_pagan | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__breusch_pagan_df) -> _WhichOneofReturnType__breusch_pagan_df | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__breusch_pagan_p_value) -> _WhichOneofReturnType__breusch_pagan_p_value | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__centres) -> _WhichOneofReturnType__centres | None: ...
     @_typing.overload
@@ -454,6 +520,8 @@ class Statistics(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__singletons) -> _WhichOneofReturnType__singletons | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__size) -> _WhichOneofReturnType__size | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__smearing) -> _WhichOneofReturnType__smearing | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__test_error) -> _WhichOneofReturnType__test_error | None: ...
     @_typing.overload
@@ -996,33 +1064,284 @@ class StreamCoefficientsRequest(_message.Message):
     MODEL_FIELD_NUMBER: _builtins.int
     LEVEL_FIELD_NUMBER: _builtins.int
     STEP_FIELD_NUMBER: _builtins.int
+    ADJUST_FIELD_NUMBER: _builtins.int
+    TERMS_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """A reference."""
     level: _builtins.float
     """Asks for confidence intervals at this level, such as 0.95."""
     step: _builtins.int
     """A step of the path, in place of the chosen one; negative counts from the end."""
+    adjust: Global___Adjustment.ValueType
+    """Adjusts the p-values for their number. The intercept's is not counted, and is NaN."""
+    @_builtins.property
+    def terms(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Limits that to the coefficients of these terms."""
+
     def __init__(
         self,
         *,
         model: _builtins.str = ...,
         level: _builtins.float | None = ...,
         step: _builtins.int | None = ...,
+        adjust: Global___Adjustment.ValueType | None = ...,
+        terms: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_level", b"_level", "_step", b"_step", "level", b"level", "step", b"step"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_adjust", b"_adjust", "_level", b"_level", "_step", b"_step", "adjust", b"adjust", "level", b"level", "step", b"step"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_level", b"_level", "_step", b"_step", "level", b"level", "model", b"model", "step", b"step"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_adjust", b"_adjust", "_level", b"_level", "_step", b"_step", "adjust", b"adjust", "level", b"level", "model", b"model", "step", b"step", "terms", b"terms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__adjust: _TypeAlias = _typing.Literal["adjust"]  # noqa: Y015
+    _WhichOneofArgType__adjust: _TypeAlias = _typing.Literal["_adjust", b"_adjust"]  # noqa: Y015
     _WhichOneofReturnType__level: _TypeAlias = _typing.Literal["level"]  # noqa: Y015
     _WhichOneofArgType__level: _TypeAlias = _typing.Literal["_level", b"_level"]  # noqa: Y015
     _WhichOneofReturnType__step: _TypeAlias = _typing.Literal["step"]  # noqa: Y015
     _WhichOneofArgType__step: _TypeAlias = _typing.Literal["_step", b"_step"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__adjust) -> _WhichOneofReturnType__adjust | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__level) -> _WhichOneofReturnType__level | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__step) -> _WhichOneofReturnType__step | None: ...
 
 Global___StreamCoefficientsRequest: _TypeAlias = StreamCoefficientsRequest  # noqa: Y015
+
+@_typing.final
+class EstimateCombinationsRequest(_message.Message):
+    """The request of EstimateCombinations."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    COMBINATIONS_FIELD_NUMBER: _builtins.int
+    LEVEL_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    """A reference."""
+    level: _builtins.float
+    """Coverage of the intervals. Default: 0.95."""
+    @_builtins.property
+    def combinations(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Such as "a - 2 * b"."""
+
+    def __init__(
+        self,
+        *,
+        model: _builtins.str = ...,
+        combinations: _abc.Iterable[_builtins.str] | None = ...,
+        level: _builtins.float | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_level", b"_level", "level", b"level"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_level", b"_level", "combinations", b"combinations", "level", b"level", "model", b"model"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__level: _TypeAlias = _typing.Literal["level"]  # noqa: Y015
+    _WhichOneofArgType__level: _TypeAlias = _typing.Literal["_level", b"_level"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__level) -> _WhichOneofReturnType__level | None: ...
+
+Global___EstimateCombinationsRequest: _TypeAlias = EstimateCombinationsRequest  # noqa: Y015
+
+@_typing.final
+class EstimateEffectsRequest(_message.Message):
+    """The request of EstimateEffects."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    TERM_FIELD_NUMBER: _builtins.int
+    RELATIVE_FIELD_NUMBER: _builtins.int
+    LEVEL_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    """A reference."""
+    term: _builtins.str
+    """A category of the formula."""
+    relative: _builtins.bool
+    """Give each level's lift, as a share of the reference, in place of the difference."""
+    level: _builtins.float
+    """Coverage of the intervals. Default: 0.95."""
+    def __init__(
+        self,
+        *,
+        model: _builtins.str = ...,
+        term: _builtins.str = ...,
+        relative: _builtins.bool = ...,
+        level: _builtins.float | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_level", b"_level", "level", b"level"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_level", b"_level", "level", b"level", "model", b"model", "relative", b"relative", "term", b"term"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__level: _TypeAlias = _typing.Literal["level"]  # noqa: Y015
+    _WhichOneofArgType__level: _TypeAlias = _typing.Literal["_level", b"_level"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__level) -> _WhichOneofReturnType__level | None: ...
+
+Global___EstimateEffectsRequest: _TypeAlias = EstimateEffectsRequest  # noqa: Y015
+
+@_typing.final
+class Effects(_message.Message):
+    """What each level of a category does, against the reference."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REFERENCE_FIELD_NUMBER: _builtins.int
+    LEVELS_FIELD_NUMBER: _builtins.int
+    reference: _builtins.str
+    """The reference level."""
+    @_builtins.property
+    def levels(self) -> Global___Coefficients:
+        """The other levels."""
+
+    def __init__(
+        self,
+        *,
+        reference: _builtins.str = ...,
+        levels: Global___Coefficients | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["levels", b"levels"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["levels", b"levels", "reference", b"reference"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Effects: _TypeAlias = Effects  # noqa: Y015
+
+@_typing.final
+class CompareModelsRequest(_message.Message):
+    """The request of CompareModels."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    OTHER_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    """A reference."""
+    other: _builtins.str
+    """Another; either may be the larger."""
+    def __init__(
+        self,
+        *,
+        model: _builtins.str = ...,
+        other: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "other", b"other"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CompareModelsRequest: _TypeAlias = CompareModelsRequest  # noqa: Y015
+
+@_typing.final
+class Comparison(_message.Message):
+    """A test of whether the larger of two models fits better."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    class _Kind:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _KindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[Comparison._Kind.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        KIND_UNSPECIFIED: Comparison._Kind.ValueType  # 0
+        KIND_F: Comparison._Kind.ValueType  # 1
+        """F, from the fall in deviance, where the dispersion is estimated."""
+        KIND_LIKELIHOOD_RATIO: Comparison._Kind.ValueType  # 2
+        """Chi-squared, from the fall in deviance, where it is known."""
+        KIND_WALD: Comparison._Kind.ValueType  # 3
+        """F, from the larger model's robust covariance."""
+
+    class Kind(_Kind, metaclass=_KindEnumTypeWrapper):
+        """Which test it is."""
+
+    KIND_UNSPECIFIED: Comparison.Kind.ValueType  # 0
+    KIND_F: Comparison.Kind.ValueType  # 1
+    """F, from the fall in deviance, where the dispersion is estimated."""
+    KIND_LIKELIHOOD_RATIO: Comparison.Kind.ValueType  # 2
+    """Chi-squared, from the fall in deviance, where it is known."""
+    KIND_WALD: Comparison.Kind.ValueType  # 3
+    """F, from the larger model's robust covariance."""
+
+    KIND_FIELD_NUMBER: _builtins.int
+    STATISTIC_FIELD_NUMBER: _builtins.int
+    P_VALUE_FIELD_NUMBER: _builtins.int
+    DF_FIELD_NUMBER: _builtins.int
+    DF_DENOMINATOR_FIELD_NUMBER: _builtins.int
+    kind: Global___Comparison.Kind.ValueType
+    """Which test it is."""
+    statistic: _builtins.float
+    """Its statistic."""
+    p_value: _builtins.float
+    """Its p-value."""
+    df: _builtins.int
+    """The difference in rank."""
+    df_denominator: _builtins.int
+    """Degrees of freedom of an F's denominator."""
+    def __init__(
+        self,
+        *,
+        kind: Global___Comparison.Kind.ValueType = ...,
+        statistic: _builtins.float = ...,
+        p_value: _builtins.float = ...,
+        df: _builtins.int = ...,
+        df_denominator: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_df_denominator", b"_df_denominator", "df_denominator", b"df_denominator"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_df_denominator", b"_df_denominator", "df", b"df", "df_denominator", b"df_denominator", "kind", b"kind", "p_value", b"p_value", "statistic", b"statistic"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__df_denominator: _TypeAlias = _typing.Literal["df_denominator"]  # noqa: Y015
+    _WhichOneofArgType__df_denominator: _TypeAlias = _typing.Literal["_df_denominator", b"_df_denominator"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__df_denominator) -> _WhichOneofReturnType__df_denominator | None: ...
+
+Global___Comparison: _TypeAlias = Comparison  # noqa: Y015
+
+@_typing.final
+class GetConditioningRequest(_message.Message):
+    """The request of GetConditioning."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    """A reference."""
+    def __init__(
+        self,
+        *,
+        model: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetConditioningRequest: _TypeAlias = GetConditioningRequest  # noqa: Y015
+
+@_typing.final
+class Conditioning(_message.Message):
+    """How nearly collinear a model's columns are."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    CONDITION_NUMBER_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    """The revision that answered, such as "cost@3"."""
+    condition_number: _builtins.float
+    """The largest singular value over the smallest."""
+    def __init__(
+        self,
+        *,
+        model: _builtins.str = ...,
+        condition_number: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["condition_number", b"condition_number", "model", b"model"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Conditioning: _TypeAlias = Conditioning  # noqa: Y015
 
 @_typing.final
 class GetPathRequest(_message.Message):
@@ -1175,16 +1494,20 @@ class GetAnovaRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     MODEL_FIELD_NUMBER: _builtins.int
+    DROP_ONE_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """A reference."""
+    drop_one: _builtins.bool
+    """Test each term after all the others, and not only after those before it."""
     def __init__(
         self,
         *,
         model: _builtins.str = ...,
+        drop_one: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["drop_one", b"drop_one", "model", b"model"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

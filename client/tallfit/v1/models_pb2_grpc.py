@@ -30,7 +30,7 @@ class ModelServiceStub:
     """Keeps fitted models and answers questions about them, with no need of the cluster.
 
     A reference picks one revision: "cost" is the newest, "cost@3" a fixed one, and "cost@prod" the
-    one that the alias "prod" points to.
+    one that the alias "prod" points to. For a fit by groups, "cost@3/FR" is one group's model.
     """
 
     def __init__(self, channel):
@@ -89,6 +89,26 @@ class ModelServiceStub:
                 request_serializer=tallfit_dot_v1_dot_models__pb2.TestHypothesesRequest.SerializeToString,
                 response_deserializer=tallfit_dot_v1_dot_models__pb2.TestHypothesesResponse.FromString,
                 _registered_method=True)
+        self.EstimateCombinations = channel.unary_unary(
+                '/tallfit.v1.ModelService/EstimateCombinations',
+                request_serializer=tallfit_dot_v1_dot_models__pb2.EstimateCombinationsRequest.SerializeToString,
+                response_deserializer=tallfit_dot_v1_dot_models__pb2.Coefficients.FromString,
+                _registered_method=True)
+        self.EstimateEffects = channel.unary_unary(
+                '/tallfit.v1.ModelService/EstimateEffects',
+                request_serializer=tallfit_dot_v1_dot_models__pb2.EstimateEffectsRequest.SerializeToString,
+                response_deserializer=tallfit_dot_v1_dot_models__pb2.Effects.FromString,
+                _registered_method=True)
+        self.CompareModels = channel.unary_unary(
+                '/tallfit.v1.ModelService/CompareModels',
+                request_serializer=tallfit_dot_v1_dot_models__pb2.CompareModelsRequest.SerializeToString,
+                response_deserializer=tallfit_dot_v1_dot_models__pb2.Comparison.FromString,
+                _registered_method=True)
+        self.GetConditioning = channel.unary_unary(
+                '/tallfit.v1.ModelService/GetConditioning',
+                request_serializer=tallfit_dot_v1_dot_models__pb2.GetConditioningRequest.SerializeToString,
+                response_deserializer=tallfit_dot_v1_dot_models__pb2.Conditioning.FromString,
+                _registered_method=True)
         self.GetAnova = channel.unary_unary(
                 '/tallfit.v1.ModelService/GetAnova',
                 request_serializer=tallfit_dot_v1_dot_models__pb2.GetAnovaRequest.SerializeToString,
@@ -100,7 +120,7 @@ class ModelServiceServicer:
     """Keeps fitted models and answers questions about them, with no need of the cluster.
 
     A reference picks one revision: "cost" is the newest, "cost@3" a fixed one, and "cost@prod" the
-    one that the alias "prod" points to.
+    one that the alias "prod" points to. For a fit by groups, "cost@3/FR" is one group's model.
     """
 
     def GetModel(self, request, context):
@@ -173,8 +193,36 @@ class ModelServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def EstimateCombinations(self, request, context):
+        """Estimates linear combinations of the coefficients. One that is not estimable is NaN.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def EstimateEffects(self, request, context):
+        """Compares each level of a category with its reference, adjusting for the other terms.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CompareModels(self, request, context):
+        """Tests one model against another that holds it and was fitted to the same rows.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetConditioning(self, request, context):
+        """Returns the condition number of the model's columns, each scaled to unit length.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetAnova(self, request, context):
-        """Returns the sequential (type I) analysis of variance.
+        """Returns the sequential (type I) analysis of variance, or the tests that drop one term each.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -233,6 +281,26 @@ def add_ModelServiceServicer_to_server(servicer, server):
                     request_deserializer=tallfit_dot_v1_dot_models__pb2.TestHypothesesRequest.FromString,
                     response_serializer=tallfit_dot_v1_dot_models__pb2.TestHypothesesResponse.SerializeToString,
             ),
+            'EstimateCombinations': grpc.unary_unary_rpc_method_handler(
+                    servicer.EstimateCombinations,
+                    request_deserializer=tallfit_dot_v1_dot_models__pb2.EstimateCombinationsRequest.FromString,
+                    response_serializer=tallfit_dot_v1_dot_models__pb2.Coefficients.SerializeToString,
+            ),
+            'EstimateEffects': grpc.unary_unary_rpc_method_handler(
+                    servicer.EstimateEffects,
+                    request_deserializer=tallfit_dot_v1_dot_models__pb2.EstimateEffectsRequest.FromString,
+                    response_serializer=tallfit_dot_v1_dot_models__pb2.Effects.SerializeToString,
+            ),
+            'CompareModels': grpc.unary_unary_rpc_method_handler(
+                    servicer.CompareModels,
+                    request_deserializer=tallfit_dot_v1_dot_models__pb2.CompareModelsRequest.FromString,
+                    response_serializer=tallfit_dot_v1_dot_models__pb2.Comparison.SerializeToString,
+            ),
+            'GetConditioning': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetConditioning,
+                    request_deserializer=tallfit_dot_v1_dot_models__pb2.GetConditioningRequest.FromString,
+                    response_serializer=tallfit_dot_v1_dot_models__pb2.Conditioning.SerializeToString,
+            ),
             'GetAnova': grpc.unary_unary_rpc_method_handler(
                     servicer.GetAnova,
                     request_deserializer=tallfit_dot_v1_dot_models__pb2.GetAnovaRequest.FromString,
@@ -250,7 +318,7 @@ class ModelService:
     """Keeps fitted models and answers questions about them, with no need of the cluster.
 
     A reference picks one revision: "cost" is the newest, "cost@3" a fixed one, and "cost@prod" the
-    one that the alias "prod" points to.
+    one that the alias "prod" points to. For a fit by groups, "cost@3/FR" is one group's model.
     """
 
     @staticmethod
@@ -513,6 +581,114 @@ class ModelService:
             '/tallfit.v1.ModelService/TestHypotheses',
             tallfit_dot_v1_dot_models__pb2.TestHypothesesRequest.SerializeToString,
             tallfit_dot_v1_dot_models__pb2.TestHypothesesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def EstimateCombinations(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/tallfit.v1.ModelService/EstimateCombinations',
+            tallfit_dot_v1_dot_models__pb2.EstimateCombinationsRequest.SerializeToString,
+            tallfit_dot_v1_dot_models__pb2.Coefficients.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def EstimateEffects(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/tallfit.v1.ModelService/EstimateEffects',
+            tallfit_dot_v1_dot_models__pb2.EstimateEffectsRequest.SerializeToString,
+            tallfit_dot_v1_dot_models__pb2.Effects.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CompareModels(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/tallfit.v1.ModelService/CompareModels',
+            tallfit_dot_v1_dot_models__pb2.CompareModelsRequest.SerializeToString,
+            tallfit_dot_v1_dot_models__pb2.Comparison.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetConditioning(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/tallfit.v1.ModelService/GetConditioning',
+            tallfit_dot_v1_dot_models__pb2.GetConditioningRequest.SerializeToString,
+            tallfit_dot_v1_dot_models__pb2.Conditioning.FromString,
             options,
             channel_credentials,
             insecure,

@@ -16,9 +16,14 @@ from tallfit_service.engine.tasks import PROGRESS_TOPIC, use_one_blas_thread
 from tallfit_service.errors import Unavailable
 
 CONNECT_SECONDS = 10
+_HELD_BYTES = 600 << 20
 _EMBEDDED_CONFIG = {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
+    # Only results count towards the limit, and go to disk past it: the process is the server's too.
+    "distributed.worker.memory.target": 1.0,
+    "distributed.worker.memory.spill": False,
+    "distributed.worker.memory.pause": False,
     "distributed.worker.profile.enabled": False,  # samples stacks while holding the GIL
     "distributed.admin.system-monitor.gil.enabled": False,
     "distributed.admin.large-graph-warning-threshold": "1GB",
@@ -100,7 +105,7 @@ class Cluster:
         """
         dask.config.set(_EMBEDDED_CONFIG)
         logging.getLogger("distributed").setLevel(logging.CRITICAL)  # jobs report their failures
-        worker = {"nthreads": self._workers, "memory_limit": 0, "protocol": "inproc://"}
+        worker = {"nthreads": self._workers, "memory_limit": _HELD_BYTES, "protocol": "inproc://"}
         return SpecCluster(
             scheduler={"cls": _Scheduler, "options": {"protocol": "inproc://", "dashboard": False}},
             workers={0: {"cls": _Worker, "options": worker}},

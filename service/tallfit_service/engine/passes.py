@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from math import ceil
 from typing import Any, TypeVar
 
@@ -13,7 +13,8 @@ import numpy as np
 
 from tallfit_service.data.dataset import File
 from tallfit_service.data.footers import Footer, read_footers
-from tallfit_service.data.fragments import Fragment, cut
+from tallfit_service.data.fragments import Fragment
+from tallfit_service.data.fragments import cut as cut_files
 from tallfit_service.data.reader import Scan
 from tallfit_service.design.design import Design
 from tallfit_service.design.levels import Levels
@@ -21,12 +22,22 @@ from tallfit_service.design.limits import WidthLimit
 from tallfit_service.design.rows import Rows
 from tallfit_service.engine import pins
 from tallfit_service.engine.cluster import Cluster
-from tallfit_service.engine.schedule import Schedule
-from tallfit_service.engine.tasks import Tally, Work, merge_tallies, reduce_fragments
+from tallfit_service.engine.schedule import Schedule, Tree
+from tallfit_service.engine.tasks import (
+    Adjustment,
+    Tally,
+    Work,
+    cut_tally,
+    finish_tally,
+    merge_tallies,
+    reduce_fragments,
+)
 from tallfit_service.progress import Monitor, Progress
 from tallfit_service.stats.accumulator import Accumulator, S
+from tallfit_service.stats.batch import Batch
 
 _FOOTERS_PER_TASK = 250
+_SHUFFLED_BYTES = 256 << 20  # decoded, for each thread's few tasks
 _SAMPLED_GROUPS = 16
 
 T = TypeVar("T")
@@ -49,6 +60,7 @@ class Passes:
         self._threads = cluster.threads() or cluster.local_threads
         self.rows = sum(sum(file.group_rows) for file in files)
         self.count = 0
+        self._adjusting: tuple[Sequence[Adjustment], Sequence[str]] = (), ()
         self._pin_bytes = 0
         self._pinned: tuple[str, Design, Sequence[Levels]] | None = None
         self._workers: dict[int, str] = {}
@@ -59,6 +71,16 @@ class Passes:
         Later passes of the same design and levels use them, so accumulators must not change them.
         """
         self._pin_bytes = nbytes
+
+    @contextmanager
+    def adjusting(self, adjust: Adjustment, columns: Sequence[str]) -> Iterator[None]:
+        """Within the block, every pass also reads these columns and adjusts its batches."""
+        self._adjusting = [adjust], columns
+        try:
+            yield
+        finally:
+            self._adjusting, self._pin_bytes = ((), ()), 0
+            self.release()
 
     def release(self) -> None:
         if self._pinned:
@@ -81,28 +103,65 @@ class Passes:
         `sample` asks for only about that many rows, from all over the data. `annotate` adds to
         each batch's extras from the raw rows.
         """
-        tasks = cut(self.files, len(design.columns), self._threads)
+        tasks = cut_files(self.files, len(design.columns), self._threads)
         if sample is not None and sample < self.rows:
             tasks, sample = _thin(tasks, sample, self._threads)
         else:
             sample = None
-        name = None if sample or annotate else self._pins_for(design, levels)
-        work = Work(
-            design,
-            self._scan(design, tasks),
-            start,
-            levels,
-            limit or WidthLimit(),
-            sample,
-            annotate,
-            name,
-            self._pin_bytes,
-        )
+        work = self._work(design, tasks, start, levels, limit or WidthLimit())
+        if annotate:
+            work = replace(work, adjustments=[*work.adjustments, partial(_annotated, annotate)])
+        if sample:
+            work = replace(work, sample=sample)
+        elif not annotate:
+            work = replace(work, pins=self._pins_for(design, levels), pin_bytes=self._pin_bytes)
         with self._pass(work, tasks, progress) as (schedule, shared, leaves):
-            merge = partial(schedule.submit, merge_tallies, shared, priority=1)
-            tally = schedule.reduce(leaves, merge, window=2 * self._threads + 2)
+            tree = Tree(partial(schedule.submit, merge_tallies, shared, priority=1))
+            for leaf in leaves:
+                schedule.drain(leave=2 * self._threads + 2)
+                tree.push(leaf())
+            tally: Tally[S] = schedule.result(tree.root())
         self._workers = tally.workers or self._workers
         return tally
+
+    def shuffle(
+        self,
+        design: Design,
+        start: Callable[[], Accumulator[S]],
+        partitions: int,
+        *,
+        cut: Callable[[S, int], S],
+        finish: Callable[[S], T],
+        total: Callable[[T, T], T],
+        levels: Sequence[Levels],
+        progress: Progress,
+    ) -> T:
+        """Make a pass whose statistic may be too large for any one process.
+
+        Each task's result is `cut` into partitions. Each partition is merged over the tasks and
+        made small by `finish`, all on the workers, and only the `total` of those comes back.
+        """
+        if partitions == 1:
+            return finish(self.run(design, start, levels=levels, progress=progress).value)
+        # A task's result may be as large as its rows, so tasks are kept small.
+        decoded = 8 * design.layout.width * self.rows
+        threads = max(self._threads, decoded // (_SHUFFLED_BYTES))
+        tasks = cut_files(self.files, len(design.columns), threads)
+        work = self._work(design, tasks, start, levels, WidthLimit())
+        with self._pass(work, tasks, progress) as (schedule, shared, leaves):
+            submit = partial(schedule.submit, priority=1)
+            trees = [Tree(partial(submit, merge_tallies, shared)) for _ in range(partitions)]
+            for leaf in leaves:
+                schedule.drain(leave=self._threads * (partitions + 1))
+                whole = leaf()
+                for number, tree in enumerate(trees):
+                    tree.push(submit(cut_tally, whole, cut, number))
+                del whole
+            totals = Tree(partial(submit, _total, total))
+            for tree in trees:
+                schedule.drain(leave=2 * self._threads)
+                totals.push(submit(finish_tally, tree.root(), finish))
+            return schedule.result(totals.root())
 
     def _pins_for(self, design: Design, levels: Sequence[Levels] | None) -> str | None:
         if self._pin_bytes and levels is not None and not self._pinned:
@@ -111,11 +170,19 @@ class Passes:
             return self._pinned[0]
         return None
 
-    def _scan(self, design: Design, tasks: Sequence[object]) -> Scan:
+    def _work(
+        self,
+        design: Design,
+        tasks: Sequence[object],
+        start: Callable[[], Accumulator[S]],
+        levels: Sequence[Levels] | None,
+        limit: WidthLimit,
+    ) -> Work[S]:
         recipe, row_bytes = design.recipe, 8 * design.layout.width + 4 * len(design.factors)
-        return Scan(
-            design.columns, recipe.types, recipe.where, row_bytes, len(tasks) < self._threads
-        )
+        adjustments, extra = self._adjusting
+        columns = list(dict.fromkeys([*design.columns, *extra]))
+        scan = Scan(columns, recipe.types, recipe.where, row_bytes, len(tasks) < self._threads)
+        return Work(design, scan, start, levels, limit, adjustments=adjustments)
 
     @contextmanager
     def _pass(
@@ -168,6 +235,16 @@ def _thin(tasks: list[list[Fragment]], rows: int, threads: int) -> tuple[list[li
     chosen = [groups[k * len(groups) // count] for k in range(count)]
     parts = [replace(part, groups=range(group, group + 1)) for part, group in chosen]
     return [parts[k::threads] for k in range(min(threads, count))], ceil(rows / count)
+
+
+def _annotated(
+    annotate: Callable[[Rows], dict[str, np.ndarray]], batch: Batch, rows: Rows
+) -> Batch:
+    return replace(batch, extras={**batch.extras, **annotate(rows)})
+
+
+def _total(add: Callable[[T, T], T], *values: T) -> T:
+    return reduce(add, values)
 
 
 def _same(value: T) -> T:

@@ -3,7 +3,7 @@
 import queue
 import time
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import CancelledError
 from typing import Any
 
@@ -73,28 +73,30 @@ class Schedule:
             if then := self._running.pop(future):
                 then()
 
-    def reduce(
-        self,
-        leaves: Sequence[Callable[[], Future[Any]]],
-        merge: Callable[..., Future[Any]],
-        window: int,
-    ) -> Any:
-        """Start the leaves in order and merge neighbours, so rounding does not depend on timing.
-
-        Results are let go once merged: at most the window and a few per level are ever held.
-        """
-        levels: list[list[Future[Any]]] = [[]]
-        for leaf in leaves:
-            self.drain(leave=window)
-            levels[0].append(leaf())
-            depth = 0
-            while len(levels[depth]) == FAN_IN:
-                levels += [[]] * (depth + 1 == len(levels))
-                levels[depth + 1].append(merge(*levels[depth]))
-                levels[depth] = []
-                depth += 1
-        rest = [future for level in reversed(levels) for future in level]
-        root = rest[0] if len(rest) == 1 else merge(*rest)
-        del levels, rest
+    def result(self, future: Future[Any]) -> Any:
         self.drain()
-        return root.result()
+        return future.result()
+
+
+class Tree:
+    """Merges neighbours in the order given, so that rounding does not depend on timing.
+
+    Results are let go once merged: at most a few per level are held.
+    """
+
+    def __init__(self, merge: Callable[..., Future[Any]]) -> None:
+        self._merge = merge
+        self._levels: list[list[Future[Any]]] = []
+
+    def push(self, future: Future[Any], depth: int = 0) -> None:
+        if depth == len(self._levels):
+            self._levels.append([])
+        self._levels[depth].append(future)
+        if len(self._levels[depth]) == FAN_IN:
+            merged, self._levels[depth] = self._merge(*self._levels[depth]), []
+            self.push(merged, depth + 1)
+
+    def root(self) -> Future[Any]:
+        rest = [future for level in reversed(self._levels) for future in level]
+        self._levels = []
+        return rest[0] if len(rest) == 1 else self._merge(*rest)

@@ -5,9 +5,10 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Generic
+from typing import Any, Generic
 
 import numpy as np
+from dask.sizeof import sizeof
 from distributed import get_worker
 from threadpoolctl import threadpool_limits
 
@@ -27,6 +28,8 @@ from tallfit_service.stats.batch import Batch
 PROGRESS_TOPIC = "tallfit-progress"
 _PROGRESS_SECONDS = 0.5
 
+Adjustment = Callable[[Batch, Rows], Batch]  # given the raw rows that the batch was made from
+
 
 @dataclass(frozen=True)
 class Work(Generic[S]):
@@ -38,7 +41,7 @@ class Work(Generic[S]):
     levels: Sequence[Levels] | None  # None: find them
     limit: WidthLimit
     sample: int | None = None  # rows to take from the head of each fragment
-    annotate: Callable[[Rows], dict[str, np.ndarray]] | None = None
+    adjustments: Sequence[Adjustment] = ()
     pins: str | None = None  # keep the encoded batches under this name
     pin_bytes: int = 0
 
@@ -92,8 +95,9 @@ def _batches(work: Work[S], encoder: TrainingEncoder, fragment: Fragment) -> Ite
         if not encoder.grow and batch.codes.min(initial=0) < 0:
             message = f"{fragment.file.path} changed while the fit was reading it."
             raise Aborted(message, "FILE_CHANGED", "data")
-        if work.annotate and len(batch):
-            batch = replace(batch, extras={**batch.extras, **work.annotate(rows)})
+        batch = replace(batch, source=fragment.file.path)
+        for adjust in work.adjustments if len(batch) else ():
+            batch = adjust(batch, rows)
         if (excess := encoder.counts.kept - enough) >= 0:
             encoder.counts.kept = enough
             yield batch.take(np.arange(len(batch) - excess))
@@ -117,6 +121,15 @@ def merge_tallies(work: Work[S], *tallies: Tally[S]) -> Tally[S]:
         counts += tally.counts
     workers = {task: address for tally in tallies for task, address in tally.workers.items()}
     return _tally(work, accumulator, levels, counts, workers)
+
+
+def cut_tally(tally: Tally[S], cut: Callable[[S, int], S], number: int) -> Tally[S]:
+    value = cut(tally.value, number)
+    return replace(tally, value=value, nbytes=sizeof(value))
+
+
+def finish_tally(tally: Tally[S], finish: Callable[[S], Any]) -> Any:
+    return finish(tally.value)
 
 
 def _tally(

@@ -1,19 +1,32 @@
 """Storing an unpenalized fit of any family, with what inference needs."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
+import scipy.sparse as sp
 
 from tallfit_service.fitting import notices
+from tallfit_service.fitting.diagnosis import diagnose
 from tallfit_service.fitting.exact import ExactFit
+from tallfit_service.fitting.influence import RowPicker
 from tallfit_service.fitting.problem import Problem
+from tallfit_service.fitting.sandwich import sandwich
 from tallfit_service.model.artifact import Artifact
+from tallfit_service.model.collinearity import Collinearity
 from tallfit_service.model.covariance import Covariance
-from tallfit_service.model.estimability import Estimability
-from tallfit_service.model.inference import Inference
+from tallfit_service.model.estimability import TOLERANCE, Estimability
+from tallfit_service.model.inference import Inference, f_test, wald_statistic
 from tallfit_service.model.linear import Linear
 from tallfit_service.model.notice import Notice
-from tallfit_service.stats.batch import Batch
+
+AnovaEntry = tuple[str, int, float, float | None]  # as Inference.save takes them
+
+
+@dataclass(frozen=True, eq=False)
+class Absorbed:
+    rank: Callable[[Collection[int]], int]  # of the effects, without the factors that it is given
+    relations: sp.csc_array  # (all columns, relations) that every training row keeps
 
 
 def save_estimates(
@@ -23,45 +36,96 @@ def save_estimates(
     statistics: Mapping[str, float],
     scale: float,
     df: float,
-    rows: Callable[[Batch], Batch] | None = None,
+    rows: RowPicker | None = None,
     deviances: Sequence[tuple[str, int, float]] | None = None,
-    **sections: Artifact | None,
+    absorbed: Absorbed | None = None,
 ) -> Artifact:
     """`fit` is the last weighted least-squares problem, and `linear` is centred at its means.
 
     `scale` is the root of the dispersion, and `df` is infinite if that is known. `rows` picks the
-    rows that were fitted from a batch, if they are not all; it leaves their response and weights
-    as read. For the other families, `deviances` has each term's degrees of freedom and sequential fall
-    in deviance, if the nested fits were made.
+    rows that were fitted from a batch, if they are not all. For the other families, `deviances`
+    has each term's degrees of freedom and its fall in deviance, if the nested fits were made.
     """
-    gram, solution, coding = fit.gram, fit.solution, linear.coding
-    sd, noise = np.sqrt(gram.diagonal[fit.columns] / gram.weight), fit.noise / np.sqrt(gram.weight)
-    estimability = Estimability.of(solution.dependencies, sd, noise, fit.columns, len(gram))
-    first = np.r_[gram.centred / np.sqrt(gram.weight), np.zeros(len(fit.columns))]
-    places = linear.centre[fit.columns], linear.origin[fit.columns]
-    covariance = Covariance.save(first, solution.inverse, scale, *places)
-
-    labels, terms = coding.design.term_labels, coding.terms[fit.used]
-    sums = np.bincount(terms, solution.effects**2, len(labels))
-    counts = np.bincount(terms, ~solution.aliased, len(labels))
-    anova: list[tuple[str, int, float, float]] | None = [
-        (t, int(k), float(s), float(s)) for t, k, s in zip(labels, counts, sums, strict=True) if k
-    ]
-    if problem.spec.family != "gaussian":
-        anova = None if deviances is None else [(t, k, fall, fall) for t, k, fall in deviances]
-
-    estimated = coding.index >= 0
+    spec, solution, coding = problem.spec, fit.solution, linear.coding
+    statistics, estimated = dict(statistics), coding.index >= 0
     estimated[fit.used] = ~solution.aliased
     problem.notices += notices.about_aliased(coding, np.flatnonzero(~estimated))
     if df == 0:
         message = "There are as many coefficients as rows, so there are no standard errors."
         problem.notices.append(Notice("saturated", message))
+
+    places = linear.centre[fit.columns], linear.origin[fit.columns]
+    first = np.r_[fit.level_root, np.zeros(len(fit.columns))]
+    classical = covariance = Covariance.save(first, solution.inverse, scale, *places)
+    anova = _anova(fit, linear, None)
+    if spec.family != "gaussian":
+        anova = None if deviances is None else [(*row, row[2]) for row in deviances]
+    if df and (spec.cluster or spec.covariance not in (None, "classical")):
+        live = 1 + np.flatnonzero(~solution.aliased)
+
+        def parameters(nested: Collection[int]) -> int:
+            return len(live) + (absorbed.rank(nested) if absorbed else fit.gram.centred)
+
+        robust = sandwich(problem, fit, linear, rows, statistics["rows"], parameters)
+        covariance = Covariance.save(robust.root[0], robust.root[1:, 1:], 1.0, *places)
+        anova = _anova(fit, linear, robust.meat)
+        if robust.clusters:
+            df, statistics["clusters"] = robust.clusters - 1, robust.clusters
+        if "f_statistic" in statistics:
+            wald = wald_statistic(robust.meat[np.ix_(live, live)], solution.effects[live - 1])
+            test = f_test(wald, len(live), df)
+            statistics |= {"f_statistic": test.statistic, "f_p_value": test.p_value}
+    if spec.diagnose:
+        statistics |= diagnose(problem, fit, linear, rows, statistics, scale)
+
+    weight, response = fit.gram.weight, fit.gram.diagonal[fit.gram.response]
+    collinearity = Collinearity.save(
+        np.sqrt(fit.diagonal[:-1] / weight),
+        fit.diagonal[:-1] * solution.variances,
+        np.sqrt(fit.diagonal[-1] / weight) if spec.family == "gaussian" and response else 1.0,
+        None if covariance is classical else classical,
+    )
     return problem.save(
         linear,
-        gram.squares,
+        fit.gram.squares,
         statistics,
         estimated=estimated,
-        estimability=estimability.save(),
-        inference=Inference.save(covariance, fit.used, df, scale, anova),
-        **sections,
+        rows=rows,
+        estimability=_estimability(fit, absorbed),
+        inference=Inference.save(covariance, fit.used, df, scale, anova).with_sections(
+            collinearity=collinearity, means=Artifact({}, {"layout": fit.gram.mean})
+        ),
     )
+
+
+def _anova(fit: ExactFit, linear: Linear, meat: np.ndarray | None) -> list[AnovaEntry] | None:
+    """The sequential effects are independent if errors are; else `meat` is their covariance."""
+    effects, labels = fit.solution.effects, linear.coding.design.term_labels
+    live = np.flatnonzero(~fit.solution.aliased)
+    terms, starts, counts = np.unique(linear.coding.terms[fit.used][live], True, return_counts=True)
+    squares = np.add.reduceat(effects[live] ** 2, starts).tolist() if len(live) else []
+    entries: list[AnovaEntry] = []
+    for term, start, count, wald in zip(
+        terms.tolist(), starts, counts.tolist(), squares, strict=True
+    ):
+        total = wald
+        if meat is not None:
+            own = live[start : start + count]
+            wald = wald_statistic(meat[np.ix_(1 + own, 1 + own)], effects[own])
+        entries.append((labels[term], count, total, wald if wald == wald else None))
+    return entries
+
+
+def _estimability(fit: ExactFit, absorbed: Absorbed | None) -> Artifact | None:
+    gram, found = fit.gram, fit.solution.dependencies
+    if not found.nnz and not (absorbed and absorbed.relations.nnz):
+        return None
+    allowed = TOLERANCE * np.sqrt(gram.diagonal[fit.columns]) + 4 * fit.noise
+    slack = abs(found).T @ allowed / np.sqrt(gram.weight)
+    parts = found.data, fit.columns[found.indices], found.indptr
+    relations = sp.csc_array(parts, (len(gram), found.shape[1]))
+    if absorbed and fit.taken_out is not None:
+        within = sp.csc_array(relations.toarray() - fit.taken_out[:, :-1] @ found)
+        relations = sp.hstack([within, absorbed.relations], format="csc")
+        slack = np.r_[slack, np.full(absorbed.relations.shape[1], TOLERANCE)]
+    return Estimability(relations, slack).save()

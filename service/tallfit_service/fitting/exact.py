@@ -15,6 +15,7 @@ import numpy as np
 from tallfit_service.design.coding import Coding
 from tallfit_service.design.expression import Column
 from tallfit_service.design.limits import WidthLimit
+from tallfit_service.fitting.absorption import Absorption
 from tallfit_service.fitting.problem import Problem
 from tallfit_service.model.linear import Linear
 from tallfit_service.progress import Progress
@@ -40,10 +41,19 @@ class ExactFit:
     columns: np.ndarray  # their places in the layout
     solution: LeastSquares
     noise: np.ndarray  # per column: the length of the rounding that it was stored with
+    diagonal: np.ndarray  # (p + 1,) sums of squares of [X y], within any absorbed effects
+    taken_out: np.ndarray | None = None  # (all columns, p + 1): fits of [X y] on absorbed effects
+
+    @property
+    def level_root(self) -> float:
+        """The root of the variance of the fit at the centre, if it is a parameter of the model."""
+        return (self.gram.centred and self.taken_out is None) / np.sqrt(self.gram.weight)
 
     def linear(self, coding: Coding) -> Linear:
         effects, centre = np.zeros(len(self.gram)), self.gram.mean * self.gram.centred
         effects[self.columns] = self.solution.slopes
+        if self.taken_out is not None:
+            effects += self.taken_out @ np.append(-self.solution.slopes, 1)
         return Linear(coding, effects, centre, float(centre[self.gram.response]))
 
 
@@ -61,6 +71,7 @@ def solve_exactly(
     coding: Coding,
     reweigh: Callable[[Batch], Batch] | None = None,
     chosen: np.ndarray | None = None,
+    absorption: Absorption | None = None,
 ) -> ExactFit:
     """`reweigh` gives a batch the response and weights of `gram`, if they are not its own.
 
@@ -75,7 +86,12 @@ def solve_exactly(
     counted = np.clip(1e-13 * gram.weight, _GRAM_FLOOR * squares, 1e-3 * squares)
     floors = np.where(products == CONSTANT, counted, floors)
 
-    triangle = gram.upper(np.append(columns, gram.response))
+    every = np.append(columns, gram.response)
+    triangle, taken_out = gram.upper(every), None
+    if absorption:
+        taken_out, explained = absorption(gram, every, reweigh)
+        triangle -= np.triu(explained)
+    diagonal = np.maximum(triangle.diagonal(), 0)
     cholesky(triangle, np.append(floors, 0), problem.compute)
     solution = LeastSquares.of(triangle, lengths, problem.compute)
 
@@ -91,12 +107,16 @@ def solve_exactly(
     )
     if doubtful.any() or (residual_matters and cancelled > _TOLERATED_LOSS * solution.rss):
         del triangle, solution
-        hard = doubtful | (columns < gram.width)
-        triangle = _second_pass(problem, gram, coding, columns, hard, floors, reweigh)
+        if taken_out is None:
+            hard = doubtful | (columns < gram.width)
+            triangle = _second_pass(problem, gram, coding, columns, hard, floors, reweigh)
+        else:
+            triangle = _residual_triangle(problem, gram, coding, every, taken_out.T.copy(), reweigh)
+            diagonal = np.sum(triangle**2, axis=0)
         own, borrowed = np.maximum(_QR_FLOOR * lengths, noise), _QR_NOISE * lengths + noise
         retriangulate(triangle, np.append(own, 0), np.append(borrowed, 0), problem.compute)
         solution = LeastSquares.of(triangle, lengths, problem.compute)
-    return ExactFit(gram, used, columns, solution, noise)
+    return ExactFit(gram, used, columns, solution, noise, diagonal, taken_out)
 
 
 def storage_noise(
@@ -130,22 +150,31 @@ def _second_pass(
     fits = np.zeros((len(refined), len(gram)))
     for k, fit in enumerate(fits):
         fit[easy] = back_substitute(matrix, count + k)[:count]
-    mean = gram.mean * gram.centred
-    residuals = ResidualColumns(
-        coding.design.layout, refined, mean[refined], fits, -(fits @ mean), gram.centred
-    )
-    start = partial(Folded, partial(_triangle, residuals, reweigh), merge_triangles)
-    tally = problem.passes.run(
-        coding.design, start, levels=coding.levels, progress=Progress("refining")
-    )
-    problem.report("solving")
-    assert tally.value is not None  # the first pass had rows
-    corner = tally.value[gram.centred :, gram.centred :]
-    matrix[count : count + len(corner), count:] = corner
+    matrix[count:, count:] = _residual_triangle(problem, gram, coding, refined, fits, reweigh)
     order = np.argsort(np.r_[np.flatnonzero(~hard), np.flatnonzero(hard), len(hard)])
     for row in matrix:
         row[:] = row[order]
     return matrix
+
+
+def _residual_triangle(
+    problem: Problem,
+    gram: Gram,
+    coding: Coding,
+    columns: np.ndarray,
+    fits: np.ndarray,
+    reweigh: Callable[[Batch], Batch] | None,
+) -> np.ndarray:
+    """Make a pass for the square QR factor of what `fits` leave of these columns."""
+    mean, layout = gram.mean * gram.centred, coding.design.layout
+    residuals = ResidualColumns(layout, columns, mean[columns], fits, -(fits @ mean), gram.centred)
+    start = partial(Folded, partial(_triangle, residuals, reweigh), merge_triangles)
+    progress = Progress("refining")
+    found = problem.passes.run(coding.design, start, levels=coding.levels, progress=progress).value
+    problem.report("solving")
+    assert found is not None  # the first pass had rows
+    corner = found[gram.centred :, gram.centred :]
+    return np.pad(corner, [(0, len(columns) - len(corner)), (0, 0)])
 
 
 def _triangle(

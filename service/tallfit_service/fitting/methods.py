@@ -34,7 +34,16 @@ class Method:
     every_level: bool = True
 
 
-_OLS = {"by", "covariance", "cluster", "variance", "exposure", "max_iterations", "anova"}
+_OLS = {
+    "by",
+    "covariance",
+    "cluster",
+    "variance",
+    "exposure",
+    "max_iterations",
+    "anova",
+    "diagnose",
+}
 _PENALTY, _SELECT = "penalized:fit_penalized", "selection:fit_selection"
 _RIDGE, _LASSO = _PENALIZED | _CONVEX, _SPARSE | _CONVEX
 METHODS = {
@@ -72,8 +81,8 @@ METHODS = {
 _CLASHES = [
     ("penalty", "penalties"), ("penalty", "bound"), ("bound", "penalties"), ("size", "f_enter"),
     ("size", "penalty"), ("offset", "exposure"), ("folds", "fold_column"), ("folds", "validation"),
-    ("fold_column", "fold_by"), ("fold_column", "validation"), ("by", "cluster"),
-    ("by", "variance"), ("by", "inference"), ("by", "test"), ("inference", "relax"), ("inference", "test"),
+    ("fold_column", "fold_by"), ("fold_column", "validation"),
+    ("by", "variance"), ("by", "diagnose"), ("inference", "relax"), ("inference", "test"),
     *((step, "criterion") for step in sorted(STEP_OPTIONS)),
 ]  # fmt: skip
 _GAUSSIAN_ONLY = _SCREENING | {"by", "variance", "inference", "bound"}

@@ -38,27 +38,33 @@ def least_squares_model(
 ) -> Artifact:
     """`rows` picks the rows of `gram` from a batch, if they are not all."""
     fit = solve_exactly(problem, gram, coding, rows, chosen)
-    statistics = _statistics(fit)
+    n, log_weights = round(gram.moments.observations), gram.moments.log_weights
+    statistics = least_squares_statistics(fit, n, log_weights)
     scale, df = statistics.get("sigma", np.nan), statistics["df_residual"]
     return save_estimates(problem, fit, fit.linear(coding), statistics, scale, df, rows)
 
 
-def _statistics(fit: ExactFit) -> dict[str, float]:
-    moments, solution, intercept = fit.gram.moments, fit.solution, fit.gram.centred
-    n, slopes = round(moments.observations), int(np.sum(~solution.aliased))
-    rank = slopes + intercept
-    df = n - rank
+def least_squares_statistics(
+    fit: ExactFit, n: int, log_weights: float, absorbed: int = 0, total: float | None = None
+) -> dict[str, float]:
+    """With absorbed effects, give their rank and the response's sum of squares before them."""
+    solution, intercept = fit.solution, fit.gram.centred
+    slopes = int(np.sum(~solution.aliased))
+    rank = slopes + (absorbed or intercept)
+    df = max(n - rank, 0)
     rss, explained = np.float64(solution.rss if df else 0), solution.effects @ solution.effects
+    total = explained + rss if total is None else total
     with np.errstate(all="ignore"):
-        variance, total = rss / df, explained + rss
-        log_likelihood = (moments.log_weights - n * (np.log(2 * np.pi * rss / n) + 1)) / 2
+        variance = rss / df
+        log_likelihood = (log_weights - n * (np.log(2 * np.pi * rss / n) + 1)) / 2
         f = explained / slopes / variance
         statistics = {
             "sigma": np.sqrt(variance),
             "rss": rss,
             "deviance": rss,
             "null_deviance": total,
-            "r_squared": explained / total,
+            "r_squared": 1 - rss / total if absorbed else explained / total,
+            "within_r_squared": explained / (explained + rss) if absorbed else np.nan,
             "adjusted_r_squared": 1 - variance / (total / (n - intercept)),
             "f_statistic": f,
             "f_p_value": special.fdtrc(slopes, df, f),

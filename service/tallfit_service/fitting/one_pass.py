@@ -8,6 +8,7 @@ import numpy as np
 
 from tallfit_service.design.coding import Coding
 from tallfit_service.design.limits import WidthLimit
+from tallfit_service.fitting.groups import fit_groups
 from tallfit_service.fitting.problem import Problem
 from tallfit_service.fitting.splits import TRAINING, Split
 from tallfit_service.model.artifact import Artifact
@@ -15,6 +16,7 @@ from tallfit_service.stats.batch import Batch
 from tallfit_service.stats.gram import Gram
 from tallfit_service.stats.moments import Moments, MomentsAccumulator, merged
 from tallfit_service.stats.parts import Parts
+from tallfit_service.stats.tables import DENSE_CELLS
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +70,12 @@ def from_moments(
 ) -> Artifact:
     design = problem.design
     split = Split.of(problem.spec, design)
-    start = partial(Parts, split.keying(), partial(MomentsAccumulator, design.layout))
-    found, coding = problem.first_pass(start, limit)
-    return solve(problem, Sample(coding, split, {part: m for (_, part), m in found.items()}))
+    by = design.keys.get("by")
+    # Many groups each fill few cells of a table.
+    start = partial(MomentsAccumulator, design.layout, DENSE_CELLS if by is None else 1 << 10)
+    found, coding = problem.first_pass(partial(Parts, split.keying(by), start), limit)
+    if by is None:
+        return solve(problem, Sample(coding, split, {part: m for (_, part), m in found.items()}))
+    return fit_groups(
+        problem, coding, found, lambda own, coding, parts: solve(own, Sample(coding, split, parts))
+    )

@@ -68,7 +68,7 @@ def _solve(method: PathMethod, problem: Problem, sample: Sample) -> Artifact:
     problem.notices += [*training.notices(), *path.notices]
     problem.tables |= path.tables
     # The empty model is a candidate, unless the request lists the candidates itself.
-    competes = spec.tuned_by and not spec.penalties and path.chosen is None
+    competes = spec.chooses_step and not (spec.penalties or spec.penalty) and path.chosen is None
     add_empty = bool(competes and path.coefficients[0].any())
     steps = _steps(problem, training, path, len(path.coefficients), add_empty)
     if spec.tuned_by == "cp":
@@ -89,7 +89,7 @@ def _solve(method: PathMethod, problem: Problem, sample: Sample) -> Artifact:
         validation = Validation(np.array(losses), weights)
 
     chosen = len(steps.levels) - 1 if path.chosen is None else path.chosen
-    if spec.tuned_by and path.chosen is None:
+    if spec.tuned_by and spec.chooses_step and path.chosen is None:
         chosen = choose(spec.tuned_by, measure(problem, steps, validation))
     if spec.inference:
         return _after_selection(problem, sample, steps.linear(coding, chosen).effects)

@@ -4,6 +4,7 @@ import datetime
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,14 @@ from tallfit_service.data.dataset import Dataset
 from tallfit_service.design.coding import Coding
 from tallfit_service.design.design import Design, Recipe
 from tallfit_service.design.encoder import empty_levels
-from tallfit_service.design.expression import Call, Column, Expression, columns_in, label
+from tallfit_service.design.expression import (
+    Call,
+    Column,
+    Expression,
+    columns_in,
+    label,
+    required_columns,
+)
 from tallfit_service.design.formula import Term, parse_formula
 from tallfit_service.design.limits import WidthLimit
 from tallfit_service.design.parser import parse_expression
@@ -23,9 +31,10 @@ from tallfit_service.errors import InvalidArgument
 from tallfit_service.fitting import notices
 from tallfit_service.fitting.methods import METHODS
 from tallfit_service.fitting.response import bind_response
+from tallfit_service.fitting.smearing import smearing
 from tallfit_service.fitting.spec import FitSpec
 from tallfit_service.fitting.splits import share_of
-from tallfit_service.fitting.survey import surveyed
+from tallfit_service.fitting.survey import about_survey, surveyed
 from tallfit_service.model.artifact import Artifact, finite
 from tallfit_service.model.linear import Linear
 from tallfit_service.model.model import save_model
@@ -33,7 +42,9 @@ from tallfit_service.model.notice import Notice
 from tallfit_service.model.tables import Table, save_tables
 from tallfit_service.progress import Monitor, Progress
 from tallfit_service.solvers.triangular import Compute
-from tallfit_service.stats.accumulator import Accumulator, S
+from tallfit_service.stats.accumulator import Accumulator, S, Several
+from tallfit_service.stats.batch import Batch
+from tallfit_service.stats.distinct import Distinct, Fingerprint, distinct_count
 
 
 @dataclass
@@ -47,6 +58,8 @@ class Problem:
     notices: list[Notice] = field(default_factory=list)
     variance: tuple[Term, ...] = ()  # of the option `variance`
     tables: dict[str, Table] = field(default_factory=dict)  # stored with the model
+    fingerprint: int = 0  # of the rows that the first pass kept
+    distinct: dict[str, float] = field(default_factory=dict)  # clusters, roughly, by extra
 
     def first_pass(
         self, start: Callable[[], Accumulator[S]], limit: WidthLimit
@@ -54,14 +67,20 @@ class Problem:
         """Make the pass that finds the levels and counts the rows."""
         design = self.design
         limit.check(design, empty_levels(design), 0)
-        tally = self.passes.run(design, start, limit=limit)
+        clusters = [name for name in design.hashed if name.startswith("cluster/")]
+        counters = [partial(Distinct, name) for name in clusters]
+        tally = self.passes.run(
+            design, partial(Several, start, Fingerprint, *counters), limit=limit
+        )
+        value, self.fingerprint, *least = tally.value
+        self.distinct = dict(zip(clusters, map(distinct_count, least), strict=True))
         if not tally.counts.kept:
             raise notices.no_rows(tally.counts)
         for factor in design.categories.values():
             design.category(factor).refuse_numbers_as_text(tally.labels[factor])
         self.notices += notices.about_rows(tally.counts)
         self.report("solving")
-        return tally.value, Coding(design, tally.labels)
+        return value, Coding(design, tally.labels)
 
     def save(
         self,
@@ -70,23 +89,31 @@ class Problem:
         statistics: Mapping[str, float],
         *,
         estimated: np.ndarray | None = None,
+        rows: Callable[[Batch], Batch] | None = None,
         no_inference: str | None = None,
         **sections: Artifact | None,
     ) -> Artifact:
-        """`squares` has the layout's weighted sums of squares; `estimated` marks model columns."""
+        """`squares` has the layout's weighted sums of squares; `estimated` marks model columns.
+
+        `rows` picks the rows that were fitted from a batch, if they are not all.
+        """
         if estimated is None:
             estimated = np.ones(len(linear.coding.index), bool)
-        header = {
+        if self.spec.family == "gaussian" and "kernel" not in sections:
+            statistics = {**statistics, **smearing(self.passes, linear, rows)}
+        header = self.header(statistics) | {"no_inference": no_inference}
+        tables = save_tables(self.tables)
+        return save_model(header, linear, estimated, squares, tables=tables, **sections)
+
+    def header(self, statistics: Mapping[str, float]) -> dict[str, Any]:
+        return {
             "method": self.spec.method,
             "family": self.spec.family,
             "formula": self.spec.formula,
             "statistics": finite(statistics),
             "notices": [asdict(notice) for notice in self.notices],
-            "no_inference": no_inference,
+            "fingerprint": f"{self.fingerprint:x}",
         }
-        return save_model(
-            header, linear, estimated, squares, tables=save_tables(self.tables), **sections
-        )
 
     def report(self, stage: str) -> None:
         rows = self.passes.rows
@@ -159,12 +186,17 @@ def prepare(
         keys=keys,
         hashed=hashed,
         marks=marks,
+        also=() if spec.missing == "impute" else tuple(required_columns(*chain(*noise))),
         **amounts,
     )
     passes = Passes(cluster, files, monitor)
     design = surveyed(bind_response(recipe, passes, spec), passes, spec)
     compute = Compute(cluster.local_threads, monitor.check)
-    found = [*notices.about_files(dataset.blank), *notices.about_terms(design)]
+    found = [
+        *notices.about_files(dataset.blank),
+        *notices.about_terms(design),
+        *about_survey(design),
+    ]
     return Problem(spec, design, passes, monitor, compute, budget, found, noise)
 
 

@@ -57,6 +57,7 @@ class FitSpec(BaseModel):
     covariance: Literal["classical", "hc0", "hc1", "hc2", "hc3"] | None = None
     cluster: list[Text] = Field([], max_length=2)
     variance: Text | None = None
+    diagnose: bool = False
     inference: Share | None = None
 
     penalty: NonNegative | None = None
@@ -108,13 +109,20 @@ class FitSpec(BaseModel):
 
     @property
     def tuned_by(self) -> str | None:
-        """The criterion that chooses a step of the path; None if the request fixes the step."""
+        """The criterion that scores the steps of the path; None if there is no call for one."""
         method = METHODS[self.method]
         if self.criterion:
             return self.criterion
-        if self.model_fields_set & FOLD_OPTIONS or self.penalties or len(self.l1_ratio) > 1:
+        given = self.model_fields_set - ({"fold_by"} if self.test or self.inference else set())
+        if given & FOLD_OPTIONS or self.penalties or len(self.l1_ratio) > 1:
             return "cv"
         return None if self.model_fields_set & STEP_OPTIONS else method.criterion
+
+    @property
+    def chooses_step(self) -> bool:
+        """False if the request fixes the step; folds then only measure its error."""
+        fixed = bool(self.model_fields_set & STEP_OPTIONS) and len(self.l1_ratio) == 1
+        return self.tuned_by is not None and not fixed
 
     @property
     def scaling(self) -> str:

@@ -9,7 +9,7 @@ from tallfit_service.design.kernels import hash_keys
 from tallfit_service.errors import InvalidArgument
 from tallfit_service.fitting.spec import MAX_FOLDS, FitSpec
 from tallfit_service.stats.batch import Batch
-from tallfit_service.stats.parts import Keying
+from tallfit_service.stats.parts import PART, Keying
 
 # A part is a fold, counted from 0, or one of these.
 TRAINING = -1  # in every training set
@@ -64,10 +64,15 @@ class Split:
     def is_whole(self) -> bool:
         return not (self.folds or self.shares or self.marks or self.fold_factor is not None)
 
+    def fitted_rows(self, batch: Batch) -> Batch:
+        return batch.take(np.flatnonzero(self.parts(batch) >= TRAINING))
+
     def keying(self, group_factor: int | None = None) -> Keying:
         return Keying(None if self.is_whole else self.parts, self.fold_factor, group_factor)
 
     def parts(self, batch: Batch) -> np.ndarray:
+        if PART in batch.extras:
+            return batch.extras[PART]
         if self.fold_factor is None:
             parts = np.full(len(batch), TRAINING, np.int32)
         else:

@@ -22,8 +22,8 @@ from tallfit_service.stats.mean_loss import MeanLoss
 
 NO_INFERENCE = (
     "The method {method} chooses and shrinks coefficients with the same rows that estimate them, "
-    "so the usual standard errors and p-values would be wrong. For valid ones, fit with method='ols', "
-    "or select with inference=0.5, which keeps half of the rows for testing."
+    "so the usual standard errors and p-values would be wrong. For valid ones, fit with "
+    "method='ols', or select with inference=0.5, which keeps half of the rows for testing."
 )
 
 
@@ -133,7 +133,8 @@ def save_tuned(
     """
     spec, values = problem.spec, measure(problem, steps, validation)
     if chosen is None:
-        chosen = choose(spec.tuned_by, values) if spec.tuned_by else len(steps.levels) - 1
+        tuned_by = spec.chooses_step and spec.tuned_by
+        chosen = choose(tuned_by, values) if tuned_by else len(steps.levels) - 1
     linear = steps.linear(coding, chosen)
     statistics = {name: value[chosen] for name, value in values.items()}
     statistics |= {"rows": round(steps.observations), "null_deviance": steps.null_deviance}
@@ -143,6 +144,7 @@ def save_tuned(
         linear,
         squares,
         statistics,
+        rows=Split.of(spec, problem.design).fitted_rows if spec.test else None,
         no_inference=NO_INFERENCE.format(method=spec.method),
         path=save_path(steps.effects, steps.levels, values, chosen),
     )

@@ -1,13 +1,16 @@
 """Which driver fits a model that has no penalty."""
 
+from tallfit_service.fitting.absorbed import fit_absorbed
+from tallfit_service.fitting.glm import fit_glm
 from tallfit_service.fitting.ols import fit_ols
 from tallfit_service.fitting.problem import Problem
+from tallfit_service.fitting.variance import fit_unequal_variance
 from tallfit_service.model.artifact import Artifact
 
 
 def fit_unpenalized(problem: Problem) -> Artifact:
+    if problem.design.absorbed:
+        return fit_absorbed(problem)
     if problem.spec.family != "gaussian":
-        from tallfit_service.fitting.glm import fit_glm
-
         return fit_glm(problem)
-    return fit_ols(problem)
+    return fit_unequal_variance(problem) if problem.spec.variance else fit_ols(problem)

@@ -18,29 +18,21 @@ class Estimability:
     relations: sp.csc_array  # (all columns, relations): (x - centre) @ relations = 0
     slack: np.ndarray  # (relations,) how far from 0 rounding may take that
 
-    @classmethod
-    def of(
-        cls,
-        relations: sp.csc_array,
-        sd: np.ndarray,
-        noise: np.ndarray,
-        columns: np.ndarray,
-        size: int,
-    ) -> "Estimability":
-        """`relations` has a row for each of `columns`; `sd` and `noise` are theirs, per row."""
-        slack = abs(relations).T @ (TOLERANCE * sd + 4 * noise)
-        parts = relations.data, columns[relations.indices], relations.indptr
-        return cls(sp.csc_array(parts, (size, relations.shape[1])), slack)
-
     def holds(self, rows: RowMatrix, origin: np.ndarray) -> np.ndarray:
         kept, sizes = np.ones(len(rows), bool), abs(self.relations)
         expected = origin @ self.relations
-        step = max(2**20 // len(self.slack), 1)
+        # A relation whose centre is zero can only be broken by a row that has one of its columns.
+        (shifted,) = np.nonzero(np.abs(expected) > self.slack / 2)
+        step = max(2**20 // max(len(shifted), min(len(self.slack), 64)), 1)
         for start in range(0, len(rows), step):
             chunk = rows.rows(slice(start, start + step))
-            gap = np.abs((chunk @ self.relations).toarray() - expected)
-            allowed = self.slack + TOLERANCE * (abs(chunk) @ sizes).toarray()
-            kept[start : start + step] = (gap <= allowed).all(axis=1)
+            ones = sp.csr_array(np.ones((len(chunk), 1)))
+            centre = sp.csr_array(
+                (expected[shifted], shifted, [0, len(shifted)]), (1, len(expected))
+            )
+            gaps = abs(chunk @ self.relations - ones @ centre) - TOLERANCE * (abs(chunk) @ sizes)
+            cells = gaps.tocoo()
+            kept[start + cells.row[cells.data > self.slack[cells.col]]] = False
         return kept
 
     def save(self) -> Artifact | None:

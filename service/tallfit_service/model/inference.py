@@ -48,6 +48,7 @@ class Inference:
         self._linear, self._stored, header = linear, stored, stored.header
         self.df: float = np.inf if header["df"] is None else header["df"]
         self.sigma: float = np.nan if header["sigma"] is None else header["sigma"]
+        self.robust = "classical" in header["collinearity"]
         self.covariance = Covariance(stored.section("covariance"))
 
     @staticmethod
@@ -56,7 +57,7 @@ class Inference:
         used: np.ndarray,
         df: float,
         sigma: float,
-        anova: list[tuple[str, int, float, float]] | None,
+        anova: list[tuple[str, int, float, float | None]] | None,
     ) -> Artifact:
         """`used` marks the model's columns that the covariance has. `anova` has each term's degrees
         of freedom, sequential sum of squares, and Wald statistic before the covariance's scale."""
@@ -100,6 +101,9 @@ class Inference:
 
     def variances(self, rows: RowMatrix) -> np.ndarray:
         """Return the variance of the fit at each row."""
+        if self._linear.coding.design.absorbed:
+            message = "Absorbed effects have no standard errors, so predictions have no intervals."
+            raise FailedPrecondition(message, "NO_INFERENCE")
         covariance = self.covariance
         out = np.empty(len(rows))
         step = max(_CHUNK_CELLS // len(covariance.at_origin), 1)
@@ -110,39 +114,60 @@ class Inference:
             out[start : start + step] = np.vecdot(roots, roots)
         return covariance.scale**2 * out
 
-    def wald(self, contrasts: sp.csr_array, gaps: np.ndarray) -> Test:
-        """Test independent contrasts, whose estimates are `gaps` away from the hypothesis."""
+    def roots_of(self, contrasts: sp.csr_array) -> np.ndarray:
+        """Return rows whose products are the contrasts' covariances."""
         self._need_residuals()
         used = np.unique(contrasts.indices)
-        roots = contrasts[:, used] @ self._roots(used)
+        return self.covariance.scale * (contrasts[:, used] @ self._roots(used))
+
+    def wald(self, contrasts: sp.csr_array, gaps: np.ndarray) -> Test:
+        """Test independent contrasts, whose estimates are `gaps` away from the hypothesis."""
+        roots = self.roots_of(contrasts)
         triangle = np.linalg.qr(roots.T, mode="r")
+        floors = 1e-7 * np.linalg.norm(roots, axis=1) * self.robust
+        if len(triangle) < len(gaps) or (np.abs(triangle.diagonal()) <= floors).any():
+            message = (
+                f"The covariance of these {len(gaps)} contrasts is singular, so they cannot be "
+                "tested jointly: there are too few clusters, or no residuals."
+            )
+            raise FailedPrecondition(message, "SINGULAR_COVARIANCE")
         scores = scipy.linalg.solve_triangular(triangle, gaps, trans="T")
-        return self._f_test(float(scores @ scores), len(gaps))
+        return f_test(float(scores @ scores), len(gaps), self.df)
 
     def anova(self) -> list[AnovaRow]:
         self._need_residuals()
         if self._stored.header["anova"] is None:
-            message = (
-                "The analysis of deviance needs a fit for each term; fit again with anova=True."
-            )
+            message = "The analysis of deviance needs a fit for each term; fit with anova=True."
             raise FailedPrecondition(message, "NO_ANOVA")
         rows = []
         for term, df, squares, wald in self._stored.header["anova"]:
-            test = self._f_test(wald, df)
+            with np.errstate(all="ignore"):
+                test = f_test(np.float64(wald) / self.covariance.scale**2, df, self.df)
             rows.append(AnovaRow(term, df, squares, test.statistic, test.p_value))
         return rows
-
-    def _f_test(self, squares: float, df: int) -> Test:
-        with np.errstate(all="ignore"):
-            f = float(np.float64(squares) / df / self.covariance.scale**2)
-        if np.isinf(self.df):
-            return Test(f, float(special.chdtrc(df, f * df)), df, None)
-        return Test(f, float(special.fdtrc(df, self.df, f)), df, self.df)
 
     def _need_residuals(self) -> None:
         if not self.df:
             message = "The model has as many coefficients as rows, so nothing can be tested."
             raise FailedPrecondition(message, "NO_RESIDUAL_DF")
+
+
+def f_test(wald: float, df: int, df_denominator: float) -> Test:
+    f = float(wald / df) if df else np.nan
+    if np.isinf(df_denominator):
+        return Test(f, float(special.chdtrc(df, wald)), df, None)
+    return Test(f, float(special.fdtrc(df, df_denominator, f)), df, df_denominator)
+
+
+def wald_statistic(covariance: np.ndarray, estimates: np.ndarray) -> float:
+    """Return estimates' inv(covariance) estimates, or NaN if the covariance is singular."""
+    try:
+        factor = np.linalg.cholesky(covariance)
+    except np.linalg.LinAlgError:
+        return np.nan
+    if (factor.diagonal() ** 2 <= 1e-12 * covariance.diagonal()).any():
+        return np.nan
+    return float(np.sum(scipy.linalg.solve_triangular(factor, estimates, lower=True) ** 2))
 
 
 def independent(contrasts: sp.csr_array, targets: Sequence[float]) -> np.ndarray:

@@ -1,9 +1,9 @@
 """The linear predictor: all that a point prediction needs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -83,23 +83,35 @@ class Linear:
         )
 
 
-def save_coding(coding: Coding) -> Artifact:
+def save_labels(labels: Sequence[Labels]) -> dict[str, np.ndarray]:
     arrays = {}
-    for factor, labels in enumerate(coding.labels):
-        if isinstance(labels, pa.Array):
-            arrays[f"{factor}/offsets"], arrays[f"{factor}/text"] = arrow.strings_of(labels)
+    for factor, own in enumerate(labels):
+        if isinstance(own, pa.Array):
+            arrays[f"{factor}/offsets"], arrays[f"{factor}/text"] = arrow.strings_of(own)
         else:
-            arrays[f"{factor}/keys"] = labels
-    return Artifact(coding.design.recipe.to_json(), arrays)
+            arrays[f"{factor}/keys"] = own
+    return arrays
 
 
-def load_coding(stored: Artifact) -> Coding:
-    design, arrays = Design(Recipe.from_json(stored.header)), stored.arrays
+def load_labels(arrays: Mapping[str, np.ndarray], factors: int) -> list[Labels]:
     names = set(arrays)
-    labels: list[Labels] = [
+    return [
         arrays[f"{factor}/keys"]
         if f"{factor}/keys" in names
         else arrow.from_strings(arrays[f"{factor}/offsets"], arrays[f"{factor}/text"])
-        for factor in range(len(design.factors))
+        for factor in range(factors)
     ]
-    return Coding(design, labels)
+
+
+def save_coding(coding: Coding) -> Artifact:
+    return Artifact(_recipe_json(coding.design), save_labels(coding.labels))
+
+
+@lru_cache(maxsize=1)  # the groups of one fit share their design
+def _recipe_json(design: Design) -> dict[str, Any]:
+    return design.recipe.to_json()
+
+
+def load_coding(stored: Artifact, design: Design | None = None) -> Coding:
+    design = design or Design(Recipe.from_json(stored.header))
+    return Coding(design, load_labels(stored.arrays, len(design.factors)))

@@ -1,7 +1,7 @@
 """A stored model. Each part of it is loaded when it is first needed."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -10,32 +10,24 @@ import numpy as np
 from tallfit_service.design.design import Design, Recipe
 from tallfit_service.design.expression import label
 from tallfit_service.design.rows import Rows
+from tallfit_service.design.types import Kind
 from tallfit_service.errors import FailedPrecondition, InvalidArgument, NotFound, suggestion
 from tallfit_service.model.artifact import Artifact
-from tallfit_service.model.contrasts import Contrasts
+from tallfit_service.model.collinearity import Collinearity
+from tallfit_service.model.contrasts import Contrasts, Estimates
+from tallfit_service.model.effects import Effects, absorbed_effects, level_effects
 from tallfit_service.model.estimability import Estimability
 from tallfit_service.model.inference import AnovaRow, Inference, Test
 from tallfit_service.model.linear import Linear, load_coding, save_coding
+from tallfit_service.model.multiplicity import adjust as adjusted
 from tallfit_service.model.notice import Notice
 from tallfit_service.model.path import linear_at, step_statistics
 from tallfit_service.model.predict import Predictions, PredictOptions, Predictor
+from tallfit_service.model.retransform import logarithm_of
 from tallfit_service.model.tables import Table, load_table
 from tallfit_service.stats.families import FAMILIES
 
-_ONLY_FOR_INFERENCE = ("inference/", "path/", "tables/")
-
-
-@dataclass(frozen=True)
-class Coefficients:
-    """NaN where there is no value."""
-
-    names: list[str]
-    estimates: np.ndarray
-    standard_errors: np.ndarray | None = None
-    statistics: np.ndarray | None = None
-    p_values: np.ndarray | None = None
-    lower: np.ndarray | None = None
-    upper: np.ndarray | None = None
+_ONLY_FOR_INFERENCE = ("inference/", "path/", "tables/", "noise/")
 
 
 def save_model(
@@ -60,7 +52,7 @@ def _has_intercept(recipe: Recipe) -> bool:
 
 
 class Model:
-    def __init__(self, artifact: Artifact) -> None:
+    def __init__(self, artifact: Artifact, design: Design | None = None) -> None:
         self._stored, header = artifact, artifact.header
         self.method: str = header["method"]
         self.family: str = header["family"]
@@ -69,12 +61,23 @@ class Model:
         self.statistics: dict[str, float] = header["statistics"]
         self.no_inference: str | None = header["no_inference"]
         self.notices = [Notice(**notice) for notice in header["notices"]]
-        self.tables = list(header.get("tables", ()))
+        self.fingerprint: str = header["fingerprint"]
         self.chosen_step: int | None = header.get("path", {}).get("chosen")
-        self.recipe = recipe = Recipe.from_json(header["design"])
+        self.design = design = design or Design(Recipe.from_json(header["design"]))
+        self.recipe = recipe = design.recipe
         self.response = label(recipe.response) if recipe.response else ""
-        self.inputs = {name: str(recipe.types[name].kind) for name in Design(recipe).inputs}
+        self._variance = Model(artifact.section("noise")) if "noise" in header else None
+        self.models_variance = self._variance is not None
+        self.inputs = self._kinds(design.inputs) | (self._variance.inputs if self._variance else {})
+        self.tables = [*header.get("tables", ()), *["effects"] * bool(design.absorbed)]
+        self.tables += ["columns", "correlation"] * ("inference" in header)
         self._skip = int(not _has_intercept(recipe))  # vectors below always start with an intercept
+
+    def _kinds(self, names: Sequence[str]) -> dict[str, str]:
+        kinds = {name: self.recipe.types[name].kind for name in names}
+        return {
+            name: str(Kind.NUMBER if kind is Kind.NULL else kind) for name, kind in kinds.items()
+        }
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._stored,)
@@ -88,7 +91,9 @@ class Model:
     @cached_property
     def _linear(self) -> Linear:
         stored = self._stored
-        return Linear.load(stored.section("linear"), load_coding(stored.section("design")))
+        return Linear.load(
+            stored.section("linear"), load_coding(stored.section("design"), self.design)
+        )
 
     def _linear_at(self, step: int | None) -> Linear:
         return self._linear if step is None else linear_at(self._path, self._linear, step)
@@ -134,7 +139,10 @@ class Model:
                 f"The {self.family} family has confidence intervals, but no prediction intervals."
             )
             raise InvalidArgument(message, "BAD_OPTION", "interval")
-        return self._inference.sigma**2  # of a row of weight 1, as in R
+        relative = (
+            self._variance.predict(rows, PredictOptions()).prediction if self._variance else 1
+        )
+        return self._inference.sigma**2 * relative  # at a weight of 1, as in R
 
     def _estimates(self, step: int | None = None) -> np.ndarray:
         linear = self._linear_at(step)
@@ -144,14 +152,23 @@ class Model:
 
     @cached_property
     def _contrasts(self) -> Contrasts:
-        inference, coding = self._inference, self._linear.coding
-        return Contrasts(coding, self._estimates(), inference, self._estimability, self._skip)
+        inference, linear = self._inference, self._linear
+        return Contrasts(
+            linear.coding,
+            linear.centre,
+            self._estimates(),
+            inference,
+            self._estimability,
+            self._skip,
+        )
 
     def predict(self, rows: Rows, options: PredictOptions) -> Predictions:
         predictor = self._predictor
         if options.step is not None and isinstance(predictor, Predictor):
             predictor = replace(predictor, linear=self._linear_at(options.step))
         result: Predictions = predictor.predict(rows, options)
+        if options.scale == "original":
+            return self._retransformed(result, options)
         if self.family == "gaussian" or options.scale == "link":
             return result
         with np.errstate(over="ignore"):
@@ -160,23 +177,45 @@ class Model:
                     setattr(result, name, FAMILIES[self.family].mean(values))
         return result
 
+    def _retransformed(self, result: Predictions, options: PredictOptions) -> Predictions:
+        logarithm, factor = logarithm_of(self.recipe.response), self.statistics.get("smearing")
+        if not (logarithm and factor) or options.step not in (None, self.chosen_step):
+            message = (
+                "scale='original' needs a linear model of log(y) or log1p(y), at its chosen step."
+            )
+            raise InvalidArgument(message, "BAD_OPTION", "scale")
+        result.prediction = logarithm.undo(result.prediction, factor)
+        if result.lower is not None and result.upper is not None:
+            factor = factor if options.interval == "confidence" else 1.0  # quantiles need none
+            result.lower, result.upper = (
+                logarithm.undo(v, factor) for v in (result.lower, result.upper)
+            )
+        return result
+
     def coefficients(
-        self, start: int, stop: int, level: float | None = None, step: int | None = None
-    ) -> Coefficients:
+        self,
+        start: int,
+        stop: int,
+        level: float | None = None,
+        step: int | None = None,
+        adjust: str | None = None,
+        terms: Sequence[str] = (),
+    ) -> Estimates:
+        """`adjust` corrects the p-values of these terms, by default all, for their number."""
         start, stop = start + self._skip, stop + self._skip
         names = ["Intercept"][start:stop] + self._linear.coding.names(start - 1, stop - 1)
-        estimates = self._estimates(step)[start:stop]
-        if self.no_inference and level is None:
-            return Coefficients(names, estimates)
-        inference = self._inference
-        errors = np.where(np.isnan(estimates), np.nan, inference.standard_errors[start:stop])
-        with np.errstate(all="ignore"):
-            t = estimates / errors
-        lower = upper = None
-        if level is not None:
-            margin = inference.quantile(level) * errors
-            lower, upper = estimates - margin, estimates + margin
-        return Coefficients(names, estimates, errors, t, inference.p_values(t), lower, upper)
+        estimates = self._estimates(step)
+        if self.no_inference and level is None and adjust is None:
+            return Estimates(names, estimates[start:stop])
+        contrasts, errors = self._contrasts, self._inference.standard_errors
+        found = contrasts.described(names, estimates[start:stop], errors[start:stop], level)
+        if adjust is None:
+            return found
+        counted = np.r_[False, contrasts.columns_of(terms) if terms else self._inference.used]
+        p_values = contrasts.described(
+            [], np.where(counted, estimates, np.nan), errors, None
+        ).p_values
+        return replace(found, p_values=adjusted(p_values, adjust)[start:stop])
 
     def covariance(self, start: int, stop: int) -> np.ndarray:
         missing = np.isnan(self._estimates()) | ~np.r_[True, self._inference.used]
@@ -185,8 +224,25 @@ class Model:
         covariances[missing[positions]] = covariances[:, missing] = np.nan
         return covariances[:, self._skip :]
 
-    def anova(self) -> list[AnovaRow]:
-        return self._inference.anova()
+    @property
+    def robust(self) -> bool:
+        return self._inference.robust
+
+    def anova(self, drop_one: bool = False) -> list[AnovaRow]:
+        return self._contrasts.drop_one() if drop_one else self._inference.anova()
+
+    def combinations(self, texts: Sequence[str], level: float) -> Estimates:
+        return self._contrasts.combinations(texts, level)
+
+    def effect(self, term: str, relative: bool, level: float) -> Effects:
+        contrasts, means = self._contrasts, self._stored.arrays["inference/means/layout"]
+        return level_effects(contrasts, self._linear, means, self.family, term, relative, level)
+
+    @cached_property
+    def collinearity(self) -> Collinearity:
+        used = self._inference.used
+        names = [name for name, kept in zip(self._linear.coding.names(), used, strict=True) if kept]
+        return Collinearity(self._stored.section("inference"), names, self._estimates()[1:][used])
 
     def test(self, hypotheses: Sequence[str], terms: Sequence[str] = ()) -> Test:
         return self._contrasts.test(hypotheses, terms)
@@ -198,4 +254,8 @@ class Model:
         if name not in self.tables:
             known = suggestion(name, self.tables) or f" It has: {', '.join(self.tables) or 'none'}."
             raise NotFound(f"The model has no table {name!r}.{known}", "UNKNOWN_TABLE", "name")
+        if name == "effects":
+            return absorbed_effects(self._linear)
+        if name in ("columns", "correlation"):
+            return getattr(self.collinearity, name)()
         return load_table(self._stored.section("tables"), name)

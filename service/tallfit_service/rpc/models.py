@@ -10,10 +10,12 @@ from grpc import ServicerContext
 
 from tallfit.messages import build, to_dict
 from tallfit.v1 import models_pb2 as pb
+from tallfit_service.model.comparison import compare
+from tallfit_service.model.contrasts import Estimates
 from tallfit_service.model.model import Model
 from tallfit_service.model.tables import Table
 from tallfit_service.rpc import paging
-from tallfit_service.store.catalog import Catalog, Loaded
+from tallfit_service.store.catalog import Catalog
 from tallfit_service.store.models import Revision
 
 COEFFICIENTS_A_MESSAGE = 16_384
@@ -26,9 +28,13 @@ class ModelService:
         self._catalog, self._store = catalog, catalog.store
 
     def GetModel(self, request: pb.GetModelRequest, context: ServicerContext) -> pb.Model:
-        revision = self._store.get(request.name)
+        name, slash, group = request.name.partition("/")
+        revision = self._store.get(name)
         reply = _revision(revision)
-        reply.details.CopyFrom(_details(self._catalog.load(revision.reference, "name").model))
+        loaded = self._catalog.load(revision.reference + slash + group, "name")
+        reply.details.CopyFrom(_details(loaded.model))
+        if slash:
+            reply.group = group
         return reply
 
     def ListModels(
@@ -60,8 +66,11 @@ class ModelService:
     ) -> Iterator[pb.Coefficients]:
         loaded = self._catalog.load(request.model)
         count = loaded.model.coefficient_count
-        options = to_dict(request)
-        encode = partial(_coefficients, loaded, options.get("level"), options.get("step"))
+        options = {name: value for name, value in to_dict(request).items() if name != "model"}
+
+        def encode(start: int, stop: int) -> pb.Coefficients:
+            return _estimates(loaded.reference, loaded.model.coefficients(start, stop, **options))
+
         for start in range(0, count, COEFFICIENTS_A_MESSAGE):
             yield from paging.pieces(start, min(start + COEFFICIENTS_A_MESSAGE, count), encode)
 
@@ -94,9 +103,38 @@ class ModelService:
         test = loaded.model.test(list(request.hypotheses), list(request.terms))
         return build(pb.TestHypothesesResponse, {"model": loaded.reference, **asdict(test)})
 
+    def EstimateCombinations(
+        self, request: pb.EstimateCombinationsRequest, context: ServicerContext
+    ) -> pb.Coefficients:
+        loaded = self._catalog.load(request.model)
+        found = loaded.model.combinations(list(request.combinations), _level(request))
+        return _estimates(loaded.reference, found)
+
+    def EstimateEffects(
+        self, request: pb.EstimateEffectsRequest, context: ServicerContext
+    ) -> pb.Effects:
+        loaded = self._catalog.load(request.model)
+        found = loaded.model.effect(request.term, request.relative, _level(request))
+        return pb.Effects(
+            reference=found.reference, levels=_estimates(loaded.reference, found.levels)
+        )
+
+    def CompareModels(
+        self, request: pb.CompareModelsRequest, context: ServicerContext
+    ) -> pb.Comparison:
+        a, b = self._catalog.load(request.model), self._catalog.load(request.other, "other")
+        return build(pb.Comparison, asdict(compare(a.model, b.model)))
+
+    def GetConditioning(
+        self, request: pb.GetConditioningRequest, context: ServicerContext
+    ) -> pb.Conditioning:
+        loaded = self._catalog.load(request.model)
+        number = loaded.model.collinearity.condition_number()
+        return pb.Conditioning(model=loaded.reference, condition_number=number)
+
     def GetAnova(self, request: pb.GetAnovaRequest, context: ServicerContext) -> pb.Anova:
         loaded = self._catalog.load(request.model)
-        rows = [asdict(row) for row in loaded.model.anova()]
+        rows = [asdict(row) for row in loaded.model.anova(request.drop_one)]
         return build(pb.Anova, {"model": loaded.reference, "rows": rows})
 
 
@@ -132,11 +170,12 @@ def _details(model: Model) -> pb.ModelDetails:
     return build(pb.ModelDetails, fields)
 
 
-def _coefficients(
-    loaded: Loaded, level: float | None, step: int | None, start: int, stop: int
-) -> pb.Coefficients:
-    table = loaded.model.coefficients(start, stop, level, step)
-    reply = pb.Coefficients(model=loaded.reference, names=table.names)
+def _level(request: pb.EstimateCombinationsRequest | pb.EstimateEffectsRequest) -> float:
+    return request.level if request.HasField("level") else 0.95
+
+
+def _estimates(reference: str, table: Estimates) -> pb.Coefficients:
+    reply = pb.Coefficients(model=reference, names=table.names)
     for column in ("estimates", "standard_errors", "statistics", "p_values", "lower", "upper"):
         if (values := getattr(table, column)) is not None:
             getattr(reply, column).extend(values.tolist())

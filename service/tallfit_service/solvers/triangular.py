@@ -73,6 +73,16 @@ def invert(triangle: np.ndarray, compute: Compute) -> None:
         compute.each(step, _chunks(rows.stop, size, compute.threads)[::-1])
 
 
+def times_upper(matrix: np.ndarray, upper: np.ndarray, compute: Compute) -> np.ndarray:
+    out = np.empty((len(matrix), len(upper)))
+
+    def fill(columns: slice) -> None:
+        out[:, columns] = matrix[:, : columns.stop] @ upper[: columns.stop, columns]
+
+    compute.each(fill, _chunks(0, len(upper), 2 * compute.threads)[::-1])
+    return out
+
+
 def retriangulate(
     matrix: np.ndarray, floors: np.ndarray, noise: np.ndarray, compute: Compute
 ) -> None:

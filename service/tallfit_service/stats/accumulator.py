@@ -1,7 +1,7 @@
 """The shape of every statistic that a pass computes."""
 
 from collections.abc import Callable, Sequence
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
@@ -46,3 +46,43 @@ class Folded(Generic[S]):
 
     def finish(self) -> S | None:
         return self._total
+
+
+class Several:
+    """Computes several statistics in one pass; its value is the list of theirs."""
+
+    def __init__(self, *starts: Callable[[], Accumulator[Any]]) -> None:
+        self._parts = [start() for start in starts]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(part.nbytes for part in self._parts)
+
+    def add(self, batch: Batch) -> None:
+        for part in self._parts:
+            part.add(batch)
+
+    def absorb(self, other: list[Any], relabel: Relabel | None, sizes: tuple[int, ...]) -> None:
+        for part, value in zip(self._parts, other, strict=True):
+            part.absorb(value, relabel, sizes)
+
+    def finish(self) -> list[Any]:
+        return [part.finish() for part in self._parts]
+
+
+class Mapped(Generic[S]):
+    """Gives an accumulator each batch as `prepare` makes it, which may leave no rows."""
+
+    def __init__(
+        self, prepare: Callable[[Batch], Batch], start: Callable[[], Accumulator[S]]
+    ) -> None:
+        self._prepare, self._inner = prepare, start()
+        self.absorb, self.finish = self._inner.absorb, self._inner.finish
+
+    @property
+    def nbytes(self) -> int:
+        return self._inner.nbytes
+
+    def add(self, batch: Batch) -> None:
+        if len(batch := self._prepare(batch)):
+            self._inner.add(batch)

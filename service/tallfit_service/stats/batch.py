@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,10 +30,16 @@ class Layout:
     width: int
     blocks: tuple[Block, ...]
     multi: frozenset[int] = frozenset()  # factors of which a row may have any number of levels
+    uncrossed: frozenset[int] = frozenset()  # factors whose tables with each other are not kept
 
     def starts(self, sizes: Sequence[int]) -> np.ndarray:
         """Return where each block's columns start, and then the count of all columns."""
         return np.cumsum([self.width, *(sizes[block.factor] for block in self.blocks)])
+
+    def is_uncrossed(self, block: int) -> bool:
+        return (
+            self.blocks[block].factor in self.uncrossed and self.blocks[block].product == CONSTANT
+        )
 
     @cached_property
     def table(self) -> np.ndarray:
@@ -73,6 +79,7 @@ class Batch:
     selection: np.ndarray | None = None  # rows kept, counted from first_row
     extras: Mapping[str, np.ndarray] = field(default_factory=dict)  # (n,) marks and hashes
     lists: Mapping[int, Entries] = field(default_factory=dict)  # multi-hot; their `codes` are 0
+    source: str = ""  # the file's path
 
     def __len__(self) -> int:
         return self.dense.shape[1]
@@ -111,6 +118,24 @@ class Batch:
     def take(self, rows: np.ndarray) -> "Batch":
         return self._with(rows, self.dense.take(rows, axis=1))
 
+    @classmethod
+    def joined(cls, batches: Sequence["Batch"]) -> "Batch":
+        """Put batches end to end. The result no longer knows its rows' files or numbers."""
+        last = batches[-1]
+
+        def join(name: str) -> Any:
+            parts = [getattr(batch, name) for batch in batches]
+            return None if parts[0] is None else np.concatenate(parts, axis=-1)
+
+        lists = {}
+        for factor in last.lists:
+            parts = [batch.lists[factor] for batch in batches]
+            bounds = np.cumsum(np.concatenate([[0], *(np.diff(part.bounds) for part in parts)]))
+            lists[factor] = Entries(bounds, np.concatenate([part.codes for part in parts]))
+        extras = {k: np.concatenate([batch.extras[k] for batch in batches]) for k in last.extras}
+        amounts = join("weights"), join("frequency"), join("offset")
+        return cls(join("dense"), join("codes"), last.sizes, *amounts, extras=extras, lists=lists)
+
     def split(self, keys: np.ndarray) -> Iterator[tuple[int, "Batch"]]:
         """Yield the rows of each key that occurs; keys are small and not negative."""
         order, bounds, cells = kernels.group_rows(self.dense, keys)
@@ -137,6 +162,7 @@ class Batch:
             rows if self.selection is None else self.selection[rows],
             {name: values[rows] for name, values in self.extras.items()},
             {factor: entries.take(rows) for factor, entries in self.lists.items()},
+            self.source,
         )
 
     def entries(self, block: Block) -> tuple[np.ndarray | slice, np.ndarray, np.ndarray | None]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, pairwise
 
 import numpy as np
 import scipy.sparse as sp
@@ -10,6 +10,7 @@ import scipy.sparse as sp
 from tallfit_service.stats import kernels
 from tallfit_service.stats.batch import CONSTANT
 from tallfit_service.stats.moments import Moments
+from tallfit_service.stats.tables import Cells
 
 _PANEL_BYTES = 8 << 20
 
@@ -50,17 +51,14 @@ class Gram:
         return sums[:, product] + self.moments.shift[product] * sums[:, -1]
 
     @cached_property
-    def _upper_cells(self) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """The raw products of the blocks' columns; positions count from the first block."""
-        blocks, starts = self.moments.layout.blocks, self._starts.astype(np.int32)
-        cells = []
+    def _upper_cells(self) -> dict[tuple[int, int], Cells]:
+        """The raw products of each two blocks' columns, by their codes."""
+        blocks, cells = self.moments.layout.blocks, dict(self.moments.tables)
         for a, b in combinations_with_replacement(range(len(blocks)), 2):
-            if (a, b) not in self.moments.tables:  # two levels never share a row
-                values = self._within_levels(a, blocks[b].product)
-                left = right = np.arange(len(values), dtype=np.int32)
-            else:
-                left, right, values = self.moments.tables[a, b]
-            cells.append((starts[a] + left, starts[b] + right, values))
+            if blocks[a].factor == blocks[b].factor and (a, b) not in cells:
+                values = self._within_levels(a, blocks[b].product)  # no two levels share a row
+                levels = np.arange(len(values), dtype=np.int32)
+                cells[a, b] = Cells(levels, levels, values)
         return cells
 
     @cached_property
@@ -85,8 +83,14 @@ class Gram:
         """Multiply by (all columns, k) vectors."""
         dense, coded = vectors[: self.width], np.ascontiguousarray(vectors[self.width :])
         out = np.concatenate([self._dense @ dense + self._border.T @ coded, self._border @ dense])
-        for cells in self._upper_cells:
-            kernels.add_cell_products(*cells, coded, out[self.width :])
+        spans = [slice(*span) for span in pairwise(self._starts)]
+        active, sums = [coded[span].any() for span in spans], out[self.width :]
+        for (a, b), cells in self._upper_cells.items():
+            if active[a] or active[b]:
+                first, second = spans[a], spans[b]
+                kernels.add_cell_products(
+                    *cells, coded[first], coded[second], sums[first], sums[second], a == b
+                )
         if self.centred:
             out[self.width :] -= np.outer(self._totals, self._totals @ coded / self.weight)
         return out
@@ -113,8 +117,11 @@ class Gram:
         coded = np.flatnonzero(columns >= self.width)
         place = np.full(len(self._totals), -1, np.int32)
         place[columns[coded] - self.width] = coded
-        for left, right, values in self._upper_cells:
-            i, j = place[left], place[right]
+        places = [place[start:stop] for start, stop in pairwise(self._starts)]
+        for (a, b), (left, right, values) in self._upper_cells.items():
+            if not ((places[a] >= 0).any() and (places[b] >= 0).any()):
+                continue
+            i, j = places[a][left], places[b][right]
             kept = (i >= 0) & (j >= 0)
             yield i[kept], j[kept], values[kept]
 

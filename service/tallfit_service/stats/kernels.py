@@ -258,16 +258,23 @@ def add_at(out: np.ndarray, codes: np.ndarray, values: np.ndarray) -> None:
 
 @njit(cache=True, nogil=True, fastmath={"contract"})
 def add_cell_products(
-    a: np.ndarray, b: np.ndarray, values: np.ndarray, vectors: np.ndarray, out: np.ndarray
+    a: np.ndarray,
+    b: np.ndarray,
+    values: np.ndarray,
+    left: np.ndarray,
+    right: np.ndarray,
+    left_out: np.ndarray,
+    right_out: np.ndarray,
+    is_triangle: bool,  # of a block with itself, whose diagonal must count once
 ) -> None:
-    """Add S @ vectors to `out`, for the symmetric S of which these cells are one triangle."""
+    """For the table T of these cells, add T @ right to `left_out` and T' @ left to `right_out`."""
     for cell in range(len(a)):
         i, j, value = np.uint32(a[cell]), np.uint32(b[cell]), values[cell]
-        mirrored = value if i != j else 0.0
-        for k in range(vectors.shape[1]):
-            out[i, k] += value * vectors[j, k]
-        for k in range(vectors.shape[1]):
-            out[j, k] += mirrored * vectors[i, k]
+        mirrored = 0.0 if is_triangle and i == j else value
+        for k in range(left.shape[1]):
+            left_out[i, k] += value * right[j, k]
+        for k in range(left.shape[1]):
+            right_out[j, k] += mirrored * left[i, k]
 
 
 @njit(cache=True, nogil=True)
@@ -292,3 +299,64 @@ def group_rows(dense: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, np.ndar
             for r in range(count):
                 cells[np.uint64(at + r)] = values[np.uint64(order[np.uint64(start + r)])]
     return order, bounds, cells
+
+
+@njit(cache=True, nogil=True, fastmath={"contract"})
+def add_looked_up(out: np.ndarray, table: np.ndarray, codes: np.ndarray, x: np.ndarray) -> None:
+    """out[i] += x[i] * table[codes[i]]; an empty x stands for ones."""
+    for i in range(len(codes)):
+        level, scale = np.uint32(codes[i]), x[i] if len(x) else 1.0
+        for k in range(out.shape[1]):
+            out[i, k] += scale * table[level, k]
+
+
+@njit(cache=True, nogil=True, fastmath={"contract"})
+def add_by_level(out: np.ndarray, codes: np.ndarray, rows: np.ndarray, x: np.ndarray) -> None:
+    """out[codes[i]] += x[i] * rows[i]."""
+    for i in range(len(codes)):
+        level, scale = np.uint32(codes[i]), x[i]
+        for k in range(rows.shape[1]):
+            out[level, k] += scale * rows[i, k]
+
+
+@njit(cache=True, nogil=True)
+def centred_rows(dense: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    """Return (n, len(centre) + 1) rows [dense - centre, 1]."""
+    width, n = len(centre), dense.shape[1]
+    out = np.empty((n, width + 1))
+    for first in range(0, n, 64):
+        last = min(first + 64, n)
+        for j in range(width):
+            for i in range(first, last):
+                out[np.uint64(i), j] = dense[j, np.uint64(i)] - centre[j]
+        for i in range(first, last):
+            out[i, width] = 1.0
+    return out
+
+
+@njit(cache=True, nogil=True)
+def coded_quadratic(
+    matrix: np.ndarray, dense: np.ndarray, codes: np.ndarray, blocks: np.ndarray, starts: np.ndarray
+) -> np.ndarray:
+    """Return x' matrix x for each row's coded columns x; `matrix` is symmetric, in layout order."""
+    out = np.zeros(dense.shape[1])
+    for a in range(len(blocks)):
+        for b in range(a, len(blocks)):
+            left, right, p, q = codes[blocks[a, 0]], codes[blocks[b, 0]], blocks[a, 1], blocks[b, 1]
+            count, corner = 1.0 if a == b else 2.0, matrix[starts[a] :, starts[b] :]
+            for i in range(len(out)):
+                value = count * corner[np.uint32(left[i]), np.uint32(right[i])]
+                out[i] += value * (1.0 if p < 0 else dense[p, i]) * (1.0 if q < 0 else dense[q, i])
+    return out
+
+
+@njit(cache=True, nogil=True)
+def same_within_levels(seen: np.ndarray, codes: np.ndarray, values: np.ndarray) -> bool:
+    """Record each level's value where `seen` is 0; say whether all the others agree with it."""
+    for i in range(len(codes)):
+        level, value = np.uint32(codes[i]), values[i] | np.uint64(1)
+        if seen[level] == 0:
+            seen[level] = value
+        elif seen[level] != value:
+            return False
+    return True

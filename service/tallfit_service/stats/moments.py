@@ -1,7 +1,7 @@
 """Weighted cross-products of all the columns of a Layout, kept in blocks."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -32,9 +32,27 @@ class Moments:
     def weight(self) -> float:
         return float(self.gram[-1, -1])
 
+    def only(self, held: Sequence[np.ndarray]) -> "Moments":
+        """Keep the levels that each factor's mask marks, which must include all that have rows."""
+        blocks, codes = self.layout.blocks, [np.cumsum(mask, dtype=np.int32) - 1 for mask in held]
+        starts = self.layout.starts(self.sizes) - self.layout.width
+        rows = [np.empty(0, np.int64)]
+        for start, (factor, _) in zip(starts, blocks, strict=False):
+            levels = np.flatnonzero(held[factor])
+            rows.append(np.where(levels < self.sizes[factor], start + levels, -1))
+        sums = np.concatenate([self.sums, np.zeros((1, len(self.gram)))])[np.concatenate(rows)]
+        tables = {
+            (a, b): Cells(codes[blocks[a].factor][left], codes[blocks[b].factor][right], values)
+            for (a, b), (left, right, values) in self.tables.items()
+        }
+        return replace(
+            self, sizes=tuple(int(mask.sum()) for mask in held), sums=sums, tables=tables
+        )
+
 
 class MomentsAccumulator:
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: Layout, dense_cells: int = DENSE_CELLS) -> None:
+        """A table of two blocks is sparse if it would have more than about `dense_cells`."""
         self._layout, self._width = layout, layout.width
         self._size = size = -(-(layout.width + 1) // kernels.PAD) * kernels.PAD
         self._sizes: tuple[int, ...] = ()
@@ -48,8 +66,9 @@ class MomentsAccumulator:
             (a, b)
             for a, b in combinations_with_replacement(range(len(blocks)), 2)
             if blocks[a].factor != blocks[b].factor or blocks[a].factor in layout.multi
+            if not (layout.is_uncrossed(a) and layout.is_uncrossed(b))
         ]
-        cells = max(4 * DENSE_CELLS // max(len(crossed), 16), 1 << 14)
+        cells = max(4 * dense_cells // max(len(crossed), 16), min(dense_cells, 1 << 14))
         self._tables = {pair: Table(cells) for pair in crossed}
 
     @property

@@ -1,7 +1,7 @@
 """One statistic for each part of the rows: each fold, and each group."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Generic
 
 import numpy as np
@@ -11,6 +11,8 @@ from tallfit_service.stats.batch import Batch
 
 Key = tuple[int, int]  # group, part
 LOWEST_PART = -3  # parts below 0 are holdouts
+PART = "part"  # the extra that holds each row's part
+_MANY_GROUPS, _WAITING_BYTES = 20, 48 << 20
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,7 @@ class Keying:
 
     def of(self, batch: Batch) -> tuple[np.ndarray, int]:
         """Return each row's key as one small number, and the span of parts that it is made with."""
-        parts = self.parts(batch) if self.parts else np.full(len(batch), -1, np.int32)
+        parts = batch.extras[PART] if self.parts else np.full(len(batch), -1, np.int32)
         keys, span = parts - LOWEST_PART, int(parts.max()) - LOWEST_PART + 1
         if self.group_factor is not None:
             keys += batch.codes[self.group_factor] * np.int32(span)
@@ -40,28 +42,45 @@ class Parts(Generic[S]):
     def __init__(self, keying: Keying, start: Callable[[], Accumulator[S]]) -> None:
         self._keying, self._start = keying, start
         self._parts: dict[Key, Accumulator[S]] = {}
+        self._waiting: list[Batch] = []
+        self.nbytes = 0
 
-    @property
-    def nbytes(self) -> int:
-        return sum(part.nbytes for part in self._parts.values())
-
-    def _part(self, key: Key) -> Accumulator[S]:
+    def _part(self, key: Key) -> Accumulator[S] | None:
         if key not in self._parts:
             self._parts[key] = self._start()
         return self._parts[key]
 
     def add(self, batch: Batch) -> None:
-        if self._keying == Keying():
-            self._part((0, -1)).add(batch)
+        keying = self._keying
+        if keying.parts:  # while the rows still know their numbers
+            batch = replace(batch, extras={**batch.extras, PART: keying.parts(batch)})
+        self._waiting.append(batch)
+        # With many groups, each has too few rows in one batch to be worth a call.
+        groups = 0 if keying.group_factor is None else batch.sizes[keying.group_factor]
+        if groups < _MANY_GROUPS or len(self._waiting) * batch.nbytes > _WAITING_BYTES:
+            self._flush()
+
+    def _flush(self) -> None:
+        if not (waiting := self._waiting):
             return
+        batch, self._waiting = waiting[0] if len(waiting) == 1 else Batch.joined(waiting), []
+        del waiting
         keys, span = self._keying.of(batch)
-        for key, rows in batch.split(keys):
-            self._part((key // span, key % span + LOWEST_PART)).add(rows)
+        for key, rows in [(keys[0], batch)] if keys.min() == keys.max() else batch.split(keys):
+            if part := self._part((int(key) // span, int(key) % span + LOWEST_PART)):
+                part.add(rows)
+        self._measure()
 
     def absorb(self, other: dict[Key, S], relabel: Relabel | None, sizes: tuple[int, ...]) -> None:
         for key, value in other.items():
-            self._part(self._keying.moved(key, relabel)).absorb(value, relabel, sizes)
+            if part := self._part(self._keying.moved(key, relabel)):
+                part.absorb(value, relabel, sizes)
+        self._measure()
+
+    def _measure(self) -> None:
+        self.nbytes = sum(part.nbytes for part in self._parts.values())
 
     def finish(self) -> dict[Key, S]:
         """A part's statistic may lack the levels that came after its last row."""
+        self._flush()
         return {key: part.finish() for key, part in sorted(self._parts.items())}

@@ -37,7 +37,7 @@ class Table:
         return 16 * self._held if self._dense is None else self._dense.nbytes
 
     def add(self, a: np.ndarray, b: np.ndarray, values: np.ndarray, shape: tuple[int, int]) -> None:
-        self._shape = shape
+        self._shape = shape = max(shape[0], self._shape[0]), max(shape[1], self._shape[1])
         if (dense := self._dense) is not None and (
             shape[0] > dense.shape[0] or shape[1] > dense.shape[1]
         ):

@@ -4,7 +4,9 @@ import itertools
 import threading
 from dataclasses import dataclass
 
+from tallfit_service.errors import NotFound
 from tallfit_service.model.artifact import Artifact
+from tallfit_service.model.grouped import GroupedModel, open_model
 from tallfit_service.model.model import Model
 from tallfit_service.store import artifacts
 from tallfit_service.store.database import Database
@@ -38,9 +40,15 @@ class Catalog:
         self._lock = threading.Lock()
 
     def load(self, reference: str, field: str = "model") -> Loaded:
+        """A reference may end in "/" and a group's label, for that group's model."""
+        reference, slash, group = reference.partition("/")
         entry = self._resolved.get(reference) or self._resolve(reference, field)
         entry.last_use = next(self._clock)
-        return entry
+        if not slash:
+            return entry
+        if not isinstance(entry.model, GroupedModel):
+            raise NotFound(f"{reference} was not fitted by groups.", "UNKNOWN_GROUP", field)
+        return Loaded(f"{entry.reference}/{group}", entry.model.group(group), entry.arrays)
 
     def refresh(self) -> None:
         changes = self.store.changes()
@@ -55,7 +63,7 @@ class Catalog:
         entry = self._loaded.get(revision.reference)
         if entry is None:
             header, arrays = artifacts.read(self._database, revision.artifact)
-            entry = Loaded(revision.reference, Model(Artifact(header, arrays)), arrays)
+            entry = Loaded(revision.reference, open_model(Artifact(header, arrays)), arrays)
         with self._lock:
             entry = resolved[reference] = self._loaded.setdefault(entry.reference, entry)
             entry.last_use = next(self._clock)

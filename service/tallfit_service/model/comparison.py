@@ -1,0 +1,129 @@
+"""Testing one stored model against a larger one that was fitted to the same rows."""
+
+from dataclasses import dataclass
+from typing import NoReturn
+
+from tallfit_service.design.design import Recipe
+from tallfit_service.design.expression import (
+    Call,
+    Column,
+    Expression,
+    Literal,
+    Operation,
+    columns_in,
+)
+from tallfit_service.design.formula import Term, term_label
+from tallfit_service.errors import FailedPrecondition
+from tallfit_service.model.inference import f_test
+from tallfit_service.model.model import Model
+
+_HOLD_A_LINE = ("poly", "bs", "ns")  # bases whose span holds their argument
+
+
+@dataclass(frozen=True)
+class Comparison:
+    kind: str  # "f", "likelihood_ratio" or "wald"
+    statistic: float
+    p_value: float
+    df: int
+    df_denominator: float | None = None
+
+
+def compare(a: Model, b: Model) -> Comparison:
+    for model in (a, b):
+        _ = model.robust  # refuses a model that has no inference
+    small, large = sorted((a, b), key=lambda model: model.statistics["rank"])
+    if (
+        small.fingerprint != large.fingerprint
+        or small.statistics["rows"] != large.statistics["rows"]
+    ):
+        rows = f"{small.statistics['rows']:,} and {large.statistics['rows']:,}"
+        _refuse(
+            f"were not fitted to the same rows ({rows}); nulls in one's columns can do that",
+            "DIFFERENT_ROWS",
+        )
+    for part in ("response", "weights", "frequency", "offset"):
+        if getattr(small.recipe, part) != getattr(large.recipe, part):
+            _refuse(f"differ in their {part}", "NOT_NESTED")
+    if small.family != large.family or small.models_variance or large.models_variance:
+        _refuse("differ in their family or their weights", "NOT_NESTED")
+    for term in _terms(small.recipe):
+        if not any(_within(term, other) for other in _terms(large.recipe)):
+            _refuse(
+                f"are not nested: the larger lacks {term_label(term) or 'an intercept'}",
+                "NOT_NESTED",
+            )
+    df = int(large.statistics["rank"] - small.statistics["rank"])
+    fall = small.statistics["deviance"] - large.statistics["deviance"]
+    if not df or fall < -1e-7 * small.statistics["deviance"]:
+        _refuse("have the same rank" if not df else "are not nested", "NOT_NESTED")
+
+    if large.robust:
+        kept = {frozenset(term) for term in small.recipe.terms}
+        extra = [term for term in large.recipe.terms if frozenset(term) not in kept]
+        test = large.test([], [term_label(term) for term in extra]) if extra else None
+        if test is None or test.df != df:
+            _refuse(
+                "have robust errors, so the larger must be the smaller with more terms",
+                "NOT_NESTED",
+            )
+        return Comparison("wald", test.statistic, test.p_value, df, test.df_denominator)
+    if large.family in ("binomial", "poisson"):
+        return Comparison(
+            "likelihood_ratio", max(fall, 0), f_test(max(fall, 0), df, float("inf")).p_value, df
+        )
+    residual = large.statistics["df_residual"]
+    dispersion = large.statistics.get("dispersion") or large.statistics.get("sigma", 0) ** 2
+    if not dispersion:
+        _refuse("cannot be compared, as the larger leaves no residual", "NO_RESIDUAL_DF")
+    test = f_test(max(fall, 0) / dispersion, df, residual)
+    return Comparison("f", test.statistic, test.p_value, df, residual)
+
+
+def _refuse(problem: str, reason: str) -> NoReturn:
+    raise FailedPrecondition(f"The two models {problem}.", reason)
+
+
+def _terms(recipe: Recipe) -> list[Term]:
+    absorbed = [tuple(Call("C", (variable,)) for variable in term) for term in recipe.absorbed]
+    return [*([()] * recipe.intercept), *recipe.terms, *absorbed]
+
+
+def _within(term: Term, larger: Term) -> bool:
+    """Say whether one term's columns lie in the span of another's, given an intercept."""
+    return all(any(_holds(outer, inner) for outer in larger) for inner in term) and (
+        len(term) == len(larger)
+        or all(_is_category(v) or any(_holds(v, i) for i in term) for v in larger)
+    )
+
+
+def _is_category(variable: Expression) -> bool:
+    return isinstance(variable, Call) and variable.function == "C"
+
+
+def _holds(outer: Expression, inner: Expression) -> bool:
+    if outer == inner or not isinstance(outer, Call):
+        return outer == inner
+    argument = outer.arguments[0]
+    if outer.function == "C":  # one level for each value holds any function of that value
+        return isinstance(argument, Column) and columns_in(inner) == [argument.name]
+    if outer.function in ("center", "scale", *_HOLD_A_LINE) and inner == argument:
+        return True
+    degrees = _degree(outer, argument), _degree(inner, argument)
+    return outer.function == "poly" and None not in degrees and degrees[0] >= degrees[1]  # type: ignore[operator]
+
+
+def _degree(node: Expression, argument: Expression) -> int | None:
+    match node:
+        case Call("I", (Operation("**", (base, Literal(int(power)))),)) if (
+            base == argument and power > 0
+        ):
+            return power
+        case Call("poly", (base, Literal(int(power)))) if base == argument:
+            return power
+        case Call("poly", (base,), keywords) if base == argument:
+            degree = dict(keywords).get("degree")
+            return (
+                degree.value if isinstance(degree, Literal) and isinstance(degree.value, int) else 1
+            )
+    return None

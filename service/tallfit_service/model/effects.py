@@ -1,0 +1,135 @@
+"""What each level of a category does to the response."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy.sparse as sp
+
+from tallfit_service.design.coding import Coding
+from tallfit_service.design.expression import label
+from tallfit_service.errors import InvalidArgument, suggestion
+from tallfit_service.model.contrasts import Contrasts, Estimates
+from tallfit_service.model.linear import Linear
+from tallfit_service.model.retransform import logarithm_of
+from tallfit_service.model.tables import Table
+from tallfit_service.stats.batch import CONSTANT, Block
+
+
+@dataclass(frozen=True)
+class Effects:
+    reference: str
+    levels: Estimates  # named by level
+
+
+def level_effects(
+    contrasts: Contrasts,
+    linear: Linear,
+    means: np.ndarray,
+    family: str,
+    term: str,
+    relative: bool,
+    level: float,
+) -> Effects:
+    """Compare the mean row with every row moved to a level, and with every row at the reference."""
+    coding = linear.coding
+    factor = _factor(coding, term)
+    order = coding.design.category(factor).order(coding.labels[factor])
+    reference, *names = coding.level_names(factor, order)
+    moves, possible = _moves(coding, means, factor, order)
+    differences = moves[1:] - moves[np.zeros(len(names), np.intp)]
+    differences = _in_model_order(coding, differences)
+    found = contrasts.estimate(names, differences, level, possible=possible[1:] & possible[0])
+    if not relative:
+        return Effects(reference, found)
+
+    logarithm = logarithm_of(coding.design.recipe.response)
+    if family != "gaussian" or logarithm:
+        rate = logarithm.rate if logarithm and family == "gaussian" else 1.0
+        assert not (found.lower is None or found.upper is None or found.standard_errors is None)
+        lift, lower, upper = (
+            np.expm1(rate * v) for v in (found.estimates, found.lower, found.upper)
+        )
+        errors = rate * (1 + lift) * found.standard_errors
+        return Effects(
+            reference,
+            replace(found, estimates=lift, standard_errors=errors, lower=lower, upper=upper),
+        )
+
+    # The delta method, for a difference over the reference's mean.
+    at_reference = means + moves[[0]].toarray()[0]
+    base = linear.level + (at_reference - linear.centre) @ linear.effects
+    lift = found.estimates / base
+    row = _in_model_order(coding, sp.csr_array(at_reference[None])).toarray()
+    row[0, 0] = coding.design.recipe.intercept
+    errors = contrasts.errors((differences.toarray() - np.nan_to_num(lift)[:, None] * row) / base)
+    return Effects(reference, contrasts.described(names, lift, errors, level))
+
+
+def _factor(coding: Coding, term: str) -> int:
+    design = coding.design
+    used = {v: design.categories[v] for v in design.recipe.variables if v in design.categories}
+    known = {label(design.category(f).value): f for f in used.values()}
+    known |= {label(variable): factor for variable, factor in used.items()}
+    if (factor := known.get(term.replace("`", ""))) is None or factor in design.layout.multi:
+        hint = suggestion(term, known) or " For a number or a flag, fit it as C(...)."
+        raise InvalidArgument(f"The model has no category {term!r}.{hint}", "UNKNOWN_TERM", "term")
+    return factor
+
+
+def _moves(
+    coding: Coding, means: np.ndarray, factor: int, order: np.ndarray
+) -> tuple[sp.csr_array, np.ndarray]:
+    """Return what moving every row to each level adds to the columns' means, and if it can be done:
+    not where some rows would land in a combination of levels that the fit never saw."""
+    rows, columns, values = [], [], []
+    possible = np.ones(len(order), bool)
+    for start, (own, _) in zip(coding.starts, coding.design.layout.blocks, strict=False):
+        if factor not in (cells := coding.cells(own)):
+            continue
+        sources = start + np.arange(coding.sizes[own])
+        for row, code in enumerate(order):
+            targets = coding.combine(own, cells | {factor: np.full(len(sources), code)})
+            possible[row] &= (targets >= 0).all()
+            change = (
+                np.bincount(np.maximum(targets, 0), means[sources], len(sources)) - means[sources]
+            )
+            rows += [np.full(len(sources), row)]
+            columns += [sources]
+            values += [change]
+    places = np.concatenate(rows), np.concatenate(columns)
+    return sp.csr_array((np.concatenate(values), places), (len(order), len(means))), possible
+
+
+def _in_model_order(coding: Coding, rows: sp.csr_array) -> sp.csr_array:
+    filled = np.flatnonzero(coding.index >= 0)
+    places = coding.index[filled], 1 + filled
+    return rows @ sp.csr_array(
+        (np.ones(len(filled)), places), (rows.shape[1], 1 + len(coding.index))
+    )
+
+
+def absorbed_effects(linear: Linear) -> Table:
+    """The first factor's effects hold the intercept; each other's have a weighted mean of zero."""
+    coding, design = linear.coding, linear.coding.design
+    factors: list[str] = []
+    levels: list[str] = []
+    effects: list[np.ndarray] = []
+    rest = linear.intercept
+    for factor in reversed(design.absorbed):
+        block = design.layout.blocks.index(Block(factor, CONSTANT))
+        own = slice(*coding.starts[block : block + 2])
+        shares, mean = linear.centre[own], linear.centre[own] @ linear.effects[own]
+        rest += mean
+        values = linear.effects[own] - mean + rest * (factor == design.absorbed[0])
+        cells = coding.cells(factor)
+        ranks = [
+            np.argsort(design.category(m).order(coding.labels[m]))[c] for m, c in cells.items()
+        ]
+        order = np.lexsort(ranks[::-1])
+        names = zip(
+            *(coding.level_names(m, codes[order]) for m, codes in cells.items()), strict=True
+        )
+        factors[:0] = [":".join(label(design.category(m).value) for m in cells)] * len(order)
+        levels[:0] = map(":".join, names)
+        effects.insert(0, np.where(shares > 0, values, np.nan)[order])
+    return {"factor": factors, "level": levels, "effect": np.concatenate(effects)}

@@ -121,6 +121,8 @@ def test_knots_of_a_time_may_be_iso_text(client, tmp_path):
     t = pd.Timestamp("2024-01-01") + pd.to_timedelta(U, unit="D")
     model = client.fit(write(tmp_path, {"t": t, "y": Y}), "y ~ steps(t, knots=['2024-01-05'])")
     assert_fits_columns(model, (U >= 4) * 1.0)
+    model = client.fit(tmp_path, "y ~ steps(t, knots=date('2024-01-01') + 2)")
+    assert_fits_columns(model, (U >= 2) * 1.0)
 
 
 def test_steps_rbf_fourier_and_rescale(client, data):

@@ -65,6 +65,7 @@ def test_more_labels_than_one_pass_can_count(client, tmp_path):
     [
         (["", "a", "shoes", "a label of many bytes", "größe"], [0, 285, 811, 220, 501]),
         ([0, 1, -7, 2**53 + 1], [796, 412, 841, 104]),
+        ([0.0, 1.0, -7.0], [796, 412, 841]),
     ],
 )
 def test_hashes_never_change(client, tmp_path, labels, buckets):

@@ -152,7 +152,8 @@ class Category:
     def grouped(self, labels: Text | np.ndarray) -> Text | np.ndarray:
         """Put labels in their buckets, or the rare ones in the pool."""
         if self.buckets:
-            buckets = (_hashes(labels) % np.uint64(self.buckets)).view(np.int64)
+            keys = _as_integers(labels) if self.type.kind is Kind.NUMBER else labels
+            buckets = (_hashes(keys) % np.uint64(self.buckets)).view(np.int64)
             return np.where(_unlabelled(labels), NO_KEY, buckets)
         if self.unpooled is None:
             return labels
@@ -318,6 +319,13 @@ def _hashes(values: Text | np.ndarray) -> np.ndarray:
         by_label = kernels.hash_strings(*arrow.strings_of(values.labels))
         return np.append(by_label, np.uint64(0))[values.indices]
     return kernels.hash_keys(values, np.uint64(0))
+
+
+def _as_integers(keys: Any) -> np.ndarray:
+    """Give whole floats the keys of integers, so that a bucket does not depend on the type."""
+    floats = keys.view(np.float64)
+    whole = (floats == np.floor(floats)) & (np.abs(floats) < 2**63)
+    return np.where(whole, np.where(whole, floats, 0).astype(np.int64), keys)
 
 
 def _unlabelled(values: Text | np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tallfit_service.design import arrow, kernels
+from tallfit_service.design import arrow, decimals, kernels
 from tallfit_service.design.types import (
     NUMERIC,
     SECONDS_PER_DAY,
@@ -22,7 +22,6 @@ from tallfit_service.design.types import (
 from tallfit_service.errors import InvalidArgument, suggestion
 
 NUMBER_TEXT = r"^\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*$"
-_POWERS_OF_TEN = np.array([float(10**k) for k in range(23)])  # those that a float holds exactly
 
 
 class Numbers(NamedTuple):
@@ -188,7 +187,7 @@ class Rows:
         if held not in NUMERIC and not (held in TEMPORAL and kind in TEMPORAL):
             self._refuse(name, f"a {kind}", f"holds {array.type}")
         if types.is_decimal(array.type):
-            return _decimals(array)
+            return Numbers(decimals.values_of(array), arrow.nulls_of(array))
         ticks: float = TICKS_PER_SECOND[array.type.unit] if hasattr(array.type, "unit") else 1
         if held is Kind.DATE:
             array, ticks = array.cast(pa.date32()), 1 if kind is held else 1 / SECONDS_PER_DAY
@@ -288,27 +287,3 @@ def _timestamps(moments: Sequence[str | datetime.date | None]) -> pa.Array:
     ticks = np.array([0 if moment is None else microseconds(moment) for moment in moments], "i8")
     nulls = np.array([moment is None for moment in moments], bool)
     return arrow.from_values(ticks, nulls).view(pa.timestamp("us"))
-
-
-def _decimals(array: pa.Array) -> Numbers:
-    """Divide the unscaled integers ourselves: that rounds once, so 0.07 equals the float 0.07."""
-    kind = array.type
-    unscaled = {4: pa.decimal32, 8: pa.decimal64, 16: pa.decimal128, 32: pa.decimal256}
-    integers = array.view(unscaled[kind.byte_width](kind.precision, 0))
-    try:
-        values = arrow.values_of(integers.cast(pa.int64()))
-    except pa.ArrowInvalid:  # past 64 bits
-        return Numbers(_shortened(arrow.values_of(array.cast(pa.float64()))), arrow.nulls_of(array))
-    if kind.scale:
-        rounds_twice = kind.scale > 22 or np.abs(values).max(initial=0) > 2**53
-        values = values / 10.0**kind.scale
-        values = _shortened(values) if rounds_twice else values
-    return Numbers(values, arrow.nulls_of(array))
-
-
-def _shortened(values: np.ndarray) -> np.ndarray:
-    """Move each value that is within rounding of a decimal of 15 digits onto that decimal."""
-    sizes = np.abs(values)
-    digits = (14 - np.floor(np.log10(np.maximum(sizes, 1e-8)))).clip(0).astype(np.intp)
-    short = np.rint(values * _POWERS_OF_TEN[digits]) / _POWERS_OF_TEN[digits]
-    return np.where(np.abs(short - values) <= 2 * np.finfo(float).eps * sizes, short, values)

@@ -3,7 +3,7 @@
 import datetime
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NoReturn
 
 from tallfit_service.design.bases import BASES
@@ -43,7 +43,8 @@ def fix_dates(node: Expression, today: datetime.date, field: str) -> Expression:
                 return Literal(datetime.date.fromisoformat(text))
             case Call():
                 arguments = tuple(fix_dates(child, today, field) for child in node.arguments)
-                return replace(node, arguments=arguments)
+                keywords = tuple((k, fix_dates(v, today, field)) for k, v in node.keywords)
+                return Call(node.function, arguments, keywords)
             case Operation(operator, operands):
                 match operator, tuple(fix_dates(child, today, field) for child in operands):
                     case "+" | "-", (Literal(datetime.date() as day), Literal(int(days))):

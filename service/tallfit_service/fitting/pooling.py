@@ -10,7 +10,7 @@ from tallfit_service.errors import InvalidArgument
 from tallfit_service.fitting.survey_pass import AboutLabels, ask
 from tallfit_service.stats.label_counts import LAST_HASH, MAX_LABELS, LabelCounts
 
-MAX_PASSES = 32
+MAX_PASSES = 64
 
 
 def frequent_labels(design: Design, passes: Passes, category: Category, found: LabelCounts) -> str:

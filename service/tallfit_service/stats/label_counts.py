@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-MAX_LABELS = 1 << 21  # in one pass; 16 bytes each
+MAX_LABELS = 1 << 20  # in one pass; 16 bytes each
 LAST_HASH = 2**64 - 1
 
 _Run = tuple[np.ndarray, np.ndarray]  # distinct hashes in order, and their counts

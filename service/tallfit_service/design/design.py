@@ -198,7 +198,7 @@ class Design:
         return replace(
             category,
             reference=recipe.references.get(source(variable), category.reference),
-            unpooled=recipe.unpooled.get(source(variable)),
+            grouping=replace(category.grouping, unpooled=recipe.unpooled.get(source(variable))),
             nullable=self.is_imputed(variable),
         )
 

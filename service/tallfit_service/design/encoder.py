@@ -57,7 +57,11 @@ class Encoder:
     def pool_codes(self) -> dict[int, int]:
         """The code of each factor's pool, for those that have one. Levels must be fixed."""
         design = self.design
-        pooling = [factor for factor in design.categories.values() if design.category(factor).pools]
+        pooling = [
+            factor
+            for factor in design.categories.values()
+            if design.category(factor).grouping.pools
+        ]
         codes = {
             factor: design.category(factor).pool_code(self.levels[factor]) for factor in pooling
         }

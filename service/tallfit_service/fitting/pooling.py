@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from tallfit_service.design.category import MAX_LEVELS, Category
+from tallfit_service.design.category import Category
 from tallfit_service.design.design import Design
 from tallfit_service.design.expression import source
+from tallfit_service.design.grouping import MAX_LEVELS, pack
 from tallfit_service.engine.passes import Passes
 from tallfit_service.errors import InvalidArgument
 from tallfit_service.fitting.survey_pass import AboutLabels, ask
@@ -23,15 +24,15 @@ def frequent_labels(design: Design, passes: Passes, category: Category, found: L
     while True:
         found = found.joined()
         ((hashes, counts),) = found.runs
-        enough = counts >= category.min_count
+        enough = counts >= category.grouping.min_count
         kept, kept_counts = np.r_[kept, hashes[enough]], np.r_[kept_counts, counts[enough]]
-        if category.top:  # of equal counts, the lower hash stays
-            best = np.argsort(-kept_counts, kind="stable")[: category.top]
+        if category.grouping.top:  # of equal counts, the lower hash stays
+            best = np.argsort(-kept_counts, kind="stable")[: category.grouping.top]
             kept, kept_counts = kept[best], kept_counts[best]
         if len(kept) > MAX_LEVELS:
             raise _refusal(category, f"over {MAX_LEVELS:,} levels have that many rows")
         if found.last == LAST_HASH:
-            return Category.pack(np.sort(kept))
+            return pack(np.sort(kept))
         question = AboutLabels(category, found.last + 1)
         found = ask(design, passes, [question])[question]
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tallfit_service.design.category import POOL, Category
+from tallfit_service.design.category import Category
 from tallfit_service.design.design import Design, Recipe, is_surveyed
 from tallfit_service.design.expression import (
     Call,
@@ -17,6 +17,7 @@ from tallfit_service.design.expression import (
 )
 from tallfit_service.design.formula import Term
 from tallfit_service.design.functions import FUNCTIONS
+from tallfit_service.design.grouping import POOL
 from tallfit_service.design.types import TEXTUAL
 from tallfit_service.engine.passes import Passes
 from tallfit_service.errors import InvalidArgument
@@ -61,8 +62,8 @@ def about_survey(design: Design) -> Iterator[Notice]:
         done = f"Filled nulls with the mean, and added an indicator, for: {listed(names)}."
         yield Notice("imputed", done)
     for category in _categories(design):
-        if category.pools:
-            kept = f"{category.label} keeps {counted(category.unpooled_count, 'level')}"
+        if category.grouping.pools:
+            kept = f"{category.label} keeps {counted(len(category.grouping.kept), 'level')}"
             yield Notice("pooled", f"{kept}; any other label counts as {POOL}.")
 
 
@@ -108,11 +109,8 @@ def _categories(design: Design) -> list[Category]:
 
 
 def _open_pools(design: Design) -> list[Category]:
-    return [
-        category
-        for category in _categories(design)
-        if category.pools and category.unpooled is None and _is_ready(design.recipe, category.value)
-    ]
+    pools = [c for c in _categories(design) if c.grouping.pools and c.grouping.unpooled is None]
+    return [category for category in pools if _is_ready(design.recipe, category.value)]
 
 
 def _freeze(design: Design, call: Call, profiles: list[Profile]) -> list[float]:

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tallfit_service.design.category import NO_KEY, NULL
 from tallfit_service.design.encoder import Encoder
 from tallfit_service.design.expression import label
+from tallfit_service.design.grouping import NULL
+from tallfit_service.design.keys import NO_KEY
 from tallfit_service.design.levels import take
 from tallfit_service.design.rows import Rows, Text
 from tallfit_service.errors import InvalidArgument

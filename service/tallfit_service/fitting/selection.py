@@ -21,7 +21,8 @@ from tallfit_service.solvers.lars import least_angle
 from tallfit_service.solvers.products import Products
 from tallfit_service.solvers.stepwise import Cost, Search
 
-TIME_LIMIT = 60.0  # seconds, for all of one model's searches for best subsets
+EXACT_COLUMNS = 40  # up to here, a search for best subsets has no time limit unless given one
+TIME_LIMIT = 60.0  # seconds for all of one model's searches, beyond that
 MAX_ITERATIONS = 10_000_000
 
 
@@ -131,7 +132,7 @@ def _best_subset(
             "TOO_WIDE",
             "size",
         )
-    seconds = spec.time_limit or TIME_LIMIT
+    seconds = spec.time_limit or (TIME_LIMIT if len(products.target) > EXACT_COLUMNS else np.inf)
     deadline = like.deadline if isinstance(like, _Plan) else time.monotonic() + seconds
     found = best_subsets(products, size, 1 if like else spec.subsets, deadline, problem.compute)
     fits = [np.zeros(len(products.target)), *(products.fit(best[0]) for best in found.columns)]
@@ -147,7 +148,7 @@ def _best_subset(
     if not found.proven and not like.notices:
         raise FailedPrecondition(
             f"The best subsets were found, but cross-validation reached the time_limit of "
-            f"{seconds:g} s. Raise it, give a size, or choose the size by criterion='bic'.",
+            f"{spec.time_limit or TIME_LIMIT:g} s. Raise it, give a size, or choose the size by criterion='bic'.",
             "TIME_LIMIT",
             "time_limit",
         )
@@ -168,7 +169,7 @@ def _subsets_table(training: Training, found: Subsets) -> Table:
 
 def _stepwise(problem: Problem, training: Training, products: Products, like: Path | None) -> Path:
     spec, design = problem.spec, problem.design
-    terms = [set(term) for term in design.recipe.terms]
+    terms, labels = [set(term) for term in design.recipe.terms], design.term_labels
     within = np.zeros((len(terms), len(terms)), bool)
     for b, term in enumerate(terms):
         if len(term) > 1:
@@ -183,7 +184,7 @@ def _stepwise(problem: Problem, training: Training, products: Products, like: Pa
     table: Table = {
         "step": np.arange(1, len(moves) + 1),
         "move": ["add" if move.added else "drop" for move in moves],
-        "term": [design.term_labels[move.term] for move in moves],
+        "term": [labels[move.term] for move in moves],
     }
     chosen = None if by_folds else len(moves)
     return Path(_ending_like(like, coefficients), chosen=chosen, tables={"moves": table})

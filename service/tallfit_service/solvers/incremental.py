@@ -9,7 +9,7 @@ from tallfit_service.solvers.triangular import Compute
 
 _STOPS = 100  # iterations that a path reports, beside those at which a column enters
 _WORK = 50_000_000  # rough operations between two checks for cancellation
-_BREGMAN_WAIT = 20  # by default, iterations until the first column enters
+_BREGMAN_WAIT = 10  # by default, iterations until the first column enters
 _BREGMAN_SPAN = 1_000  # the path runs for this many times that wait
 
 

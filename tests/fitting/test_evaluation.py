@@ -116,3 +116,21 @@ def test_an_evaluation_is_a_job_that_can_be_watched_and_cancelled(client, slow_f
     assert job.wait().model == model.reference
     with pytest.raises(tallfit.NotFound):
         client.submit_evaluation("no-such-model", folder)
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("y ~ x + g", {"method": "lasso", "penalty": 0.05}),
+        ("y ~ x + z + g", {"method": "pls", "components": 2}),
+        ("y ~ x + z", {"method": "kernel_ridge", "penalty": 0.01, "sigma": 1}),
+        ("y ~ x | g + h", {}),
+        ("y ~ x + z", {"by": "g"}),
+        ("y ~ bs(x, df=5) + C(h, min_count=95)", {"missing": "impute"}),
+    ],
+)
+def test_every_kind_of_model_is_measured_on_its_own_predictions(client, tmp_path, formula, options):
+    model = client.fit(write(tmp_path / "a", shop()), formula, **options)
+    frame = shop(seed=1)
+    result = model.evaluate(write(tmp_path / "b", *split(frame, 2)))
+    assert_allclose(result.mae, metrics.mean_absolute_error(frame.y, predicted(model, frame)))

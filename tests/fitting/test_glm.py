@@ -253,10 +253,31 @@ class TestSeparation:
         assert_allclose(predictions[~inside], expected.mu, rtol=1e-8)
         assert "g[{}]:h[{}]".format(*cell) in model.notices[0]
 
+    def test_a_tag_with_no_clicks_is_set_aside(self, client, tmp_path):
+        frame = outcomes("binomial")
+        flags = {"new": frame.b, "odd": frame.k == 1, "spam": frame.u > 8}
+        frame.loc[flags["spam"], "y"] = 0
+        tags = [[tag for tag in flags if flags[tag][row]] for row in frame.index]
+        model = client.fit(
+            write(tmp_path, frame.assign(tags=tags)), "y ~ x + tags", family="binomial"
+        )
+        expected = glm("y ~ x + new + odd", frame.assign(**flags).query("not spam"), "binomial")
+        *found, spam = model.coefficients.values()
+        assert spam is None
+        assert_allclose(found, expected.params, rtol=1e-8)
+
+    def test_robust_errors_leave_out_the_same_rows(self, client, tmp_path):
+        frame = outcomes("poisson")
+        frame.loc[frame.g == "blue", "y"] = 0
+        data, options = write(tmp_path, frame), {"family": "poisson", "covariance": "hc1"}
+        whole = client.fit(data, "y ~ x + g", **options).standard_errors
+        rest = client.fit(data, "y ~ x + g", where="g != 'blue'", **options).standard_errors
+        assert_allclose([whole[name] for name in rest], list(rest.values()), rtol=1e-7)
+
     def test_setting_one_level_aside_may_expose_another(self, client, tmp_path):
         frame = outcomes("binomial")
         frame.loc[frame.h == "west", "y"] = 1
-        frame.loc[frame.g == "red", "y"] = 0
+        frame.loc[frame.g == "red", "y"] = 0  # until these rows go, west has both outcomes
         model = client.fit(write(tmp_path, frame), "y ~ x + g + h", family="binomial")
         rest = frame.query("g != 'red' and h != 'west'")
         assert_same_fit(model, glm("y ~ x + g + h", rest, "binomial"), rtol=1e-6)

@@ -218,7 +218,7 @@ class Newton(Generic[F]):
         return False
 
     def _solved(self, expansion: Expansion) -> np.ndarray:
-        self.__dict__.pop("solution", None)  # a factor may take half the budget
+        vars(self).pop("solution", None)  # its factor may take the whole budget
         self.gram = gram = Gram(expansion.moments, centred=self._intercept)
         self.solution = self._solve(gram, self.working)
         point = self.solution.effects.copy()

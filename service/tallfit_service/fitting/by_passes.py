@@ -1,0 +1,207 @@
+"""Ridge, lasso, elastic net and group lasso that go back to the rows.
+
+That is every family but the gaussian, and any design too wide for a Gram matrix. The objective is
+half the mean deviance plus the penalty, as in glmnet.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NoReturn
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.optimize import brentq
+
+from tallfit_service.design.limits import WidthLimit
+from tallfit_service.errors import InvalidArgument
+from tallfit_service.fitting import notices
+from tallfit_service.fitting.path_tracer import PathTracer
+from tallfit_service.fitting.paths import gram_limit
+from tallfit_service.fitting.penalty_options import (
+    automatic_strengths,
+    given_strengths,
+    penalties_of,
+)
+from tallfit_service.fitting.problem import Problem
+from tallfit_service.fitting.row_loss import RowLoss
+from tallfit_service.fitting.tuning import Steps, Validation, choose, measure, save_tuned
+from tallfit_service.model.artifact import Artifact
+from tallfit_service.solvers.iterate import Iterate
+from tallfit_service.solvers.penalties import Penalty
+
+_NEED_GRAM = ("by", "screen_correlation", "screen_top", "inference")
+_STORED_EFFECTS = 10_000_000  # of a path on which no effect is zero
+_COSTLY_COLUMNS = 500  # in use, from which an automatic path stops once it is past its best
+_PATIENCE = 5  # steps
+
+
+@dataclass(frozen=True, eq=False)
+class _Step:
+    strength: float
+    l1_ratio: float
+    effects: sp.csr_array  # one row
+    level: float
+    deviance: float
+    df: float
+    held_out: np.ndarray  # by fold
+    separating: int | None  # a column whose effect has no finite estimate
+
+
+def fit_by_passes(problem: Problem) -> Artifact:
+    spec, labels = problem.spec, problem.design.term_labels
+    for option in _NEED_GRAM:
+        if getattr(spec, option):
+            _refuse(option, f"{option} needs the whole Gram matrix, so not the chunked route.")
+    penalties_of(spec, labels, np.empty(0, np.int64))  # refuses bad options before any row is read
+    advice = "With route left out, the fit takes the chunked route, which needs no Gram matrix."
+    limit = replace(gram_limit(problem.budget), advice=advice)
+    return _Search(problem, RowLoss(problem, limit if spec.route == "gram" else WidthLimit())).run()
+
+
+class _Search:
+    def __init__(self, problem: Problem, loss: RowLoss) -> None:
+        self._problem, self._spec, self._loss = problem, problem.spec, loss
+        self._tracer = PathTracer(problem, loss)
+        self._null_deviance = np.nan
+
+    def run(self) -> Artifact:
+        problem, spec, coding = self._problem, self._spec, self._loss.coding
+        found = penalties_of(spec, problem.design.term_labels, coding.terms)
+        penalties = [self._in_layout(penalty) for penalty in found]
+        if (exempt := penalties[0].factors == 0).any():
+            (bare,) = self._tracer.start(penalties[0], exempt & False, self._tracer.sets[:1])
+            self._null_deviance = bare.evaluation.deviance
+        path = [step for penalty in penalties for step in self._trace(penalty)]
+        steps, validation = self._steps(path)
+        chosen = len(path) - 1
+        if spec.tuned_by:
+            chosen = choose(spec.tuned_by, measure(problem, steps, validation))
+        self._refuse_separation(path[chosen].separating)
+        return save_tuned(problem, coding, steps, self._loss.squares(), validation, chosen)
+
+    def _in_layout(self, penalty: Penalty) -> Penalty:
+        """Restate a penalty on the model's columns as one on all those of the layout."""
+        index, size = self._loss.coding.index, len(self._loss.entries)
+        whole = Penalty.plain(size, penalty.kind, penalty.shape)
+        whole.groups[:] += len(self._problem.design.term_labels)
+        for name in ("factors", "signs", "groups"):
+            getattr(whole, name)[index[index >= 0]] = getattr(penalty, name)[index >= 0]
+        return whole
+
+    def _trace(self, penalty: Penalty) -> list[_Step]:
+        tracer, spec = self._tracer, self._spec
+        empty = tracer.start(penalty, penalty.factors == 0, tracer.sets)[0]
+        self._refuse_separation(empty.drifting)
+        if np.isnan(self._null_deviance):
+            self._null_deviance = empty.evaluation.deviance
+        strengths = given_strengths(spec)
+        is_automatic = strengths is None and not spec.bound
+        if strengths is None:
+            strengths = self._grid(replace(empty, columns=tracer.sets[0]))
+        if spec.bound:
+            strengths = np.array([self._bounded(penalty, spec.bound, strengths[0])])
+        path: list[_Step] = []
+        for window in tracer.windows(strengths):
+            lanes = tracer.advance(penalty, window)
+            fits = next(lanes)
+            losses = [[fit.evaluation.held_out for fit in lane] for lane in lanes]
+            held_out = np.reshape(losses, (-1, len(window))).T
+            described = zip(window, fits, tracer.degrees_of_freedom(fits), held_out, strict=True)
+            path += [self._step(penalty, *step) for step in described]
+            if is_automatic and self._is_spent(path):
+                break
+        return path
+
+    def _grid(self, empty: Iterate) -> np.ndarray:
+        columns, penalty = empty.columns, empty.penalty
+        variances = (columns.spread / columns.scale) ** 2 * columns.usable
+        diagonal, rows = variances * empty.evaluation.curvature, self._loss.margins.observations
+        grid = automatic_strengths(penalty, empty.scaled_pull(), diagonal, rows)
+        if penalty.selects:
+            return grid
+        return np.geomspace(
+            *grid[[0, -1]], min(len(grid), max(_STORED_EFFECTS // len(diagonal), 10))
+        )
+
+    def _bounded(self, penalty: Penalty, bound: float, strength: float) -> float:
+        """Return the strength at which the penalized norm is `bound`; 0 if it never gets there."""
+
+        def excess(strength: float) -> float:
+            fit = self._tracer.probe(penalty, strength)
+            b = np.abs(fit.scaled(fit.point))
+            return float(penalty.factors @ (b if penalty.selects else b * b)) - bound
+
+        floor = 1e-14 * strength
+        while excess(strength) > 0:
+            strength *= 10
+        while excess(strength / 10) < 0:
+            if (strength := strength / 10) < floor:
+                return 0.0
+        return float(brentq(excess, strength / 10, strength, xtol=1e-10 * strength))
+
+    def _step(
+        self, penalty: Penalty, strength: float, fit: Iterate, df: float, held_out: np.ndarray
+    ) -> _Step:
+        criterion = self._spec.tuned_by
+        if np.isnan(df) and criterion and not criterion.startswith("cv"):
+            message = f"The criterion {criterion} needs the effective degrees of freedom"
+            _refuse("criterion", f"{message}, and there are too many columns for that. Use cv.")
+        effects = sp.csr_array((fit.point * fit.columns.usable)[None])
+        level = fit.point[fit.columns.level] + self._loss.origin
+        deviance = max(fit.evaluation.deviance, 0)
+        return _Step(strength, penalty.shape, effects, level, deviance, df, held_out, fit.drifting)
+
+    def _is_spent(self, path: Sequence[_Step]) -> bool:
+        """Whether the rest of an automatic path, its dearest part, is sure to add nothing."""
+        explained = [1 - step.deviance / (self._null_deviance or np.inf) for step in path]
+        if not self._loss.is_quadratic and explained[-1] > 0.999:  # as in glmnet
+            return True
+        if path[-1].effects.nnz < _COSTLY_COLUMNS or len(path) <= _PATIENCE:
+            return False
+        criterion = (self._spec.tuned_by or "cv").removesuffix("_1se")
+        best = choose(criterion, measure(self._problem, *self._steps(path)))
+        # Until the penalty lets go, all steps are nearly the empty model, and any may be best.
+        return best < len(path) - _PATIENCE and explained[-1] - explained[best] > 1e-3
+
+    def _steps(self, path: Sequence[_Step]) -> tuple[Steps, Validation | None]:
+        loss, margins = self._loss, self._loss.margins
+
+        def each(name: str) -> np.ndarray:
+            return np.array([getattr(step, name) for step in path])
+
+        values = {"penalty": each("strength"), "effective_df": each("df")}
+        if self._spec.method == "elastic_net":
+            values["l1_ratio"] = each("l1_ratio")
+        effects = sp.vstack([step.effects for step in path], format="csr")
+        coded = self._tracer.sets[0].mean.copy()  # stored models centre the coded columns too
+        coded[: len(loss.centre)] = 0
+        steps = Steps(
+            effects,
+            each("level") + effects @ coded,
+            np.r_[loss.centre, coded[len(loss.centre) :]],
+            each("deviance") * margins.weight,
+            self._null_deviance * margins.weight,
+            margins.observations,
+            margins.weight,
+            values,
+            margins.log_weights,
+        )
+        weights = np.array(list(loss.folds.values()))
+        return steps, Validation(each("held_out").T, weights) if loss.folds else None
+
+    def _refuse_separation(self, column: int | None) -> None:
+        if column is None or self._loss.is_quadratic:
+            return
+        coding = self._loss.coding
+        name = notices.columns_named(coding, np.flatnonzero(coding.index == column))
+        remedy = "Leave relax out" if self._spec.relax else "Give it a penalty above 0"
+        raise InvalidArgument(
+            f"The column {name} separates the response and has no penalty, so its coefficient has "
+            f"no finite estimate. {remedy}.",
+            "SEPARATION",
+            "formula",
+        )
+
+
+def _refuse(field: str, message: str) -> NoReturn:
+    raise InvalidArgument(message, "BAD_OPTION", field)

@@ -69,6 +69,12 @@ def test_dot_leaves_out_the_response_and_option_columns(client, tmp_path):
     assert list(model.coefficients) == ["Intercept", "x", "g[T.green]", "g[T.red]"]
 
 
+def test_a_prediction_needs_no_fold_column(client, data):
+    model = client.fit(data, "y ~ x", method="pls", components=1, fold_column="k")
+    expected = reference("y ~ x", FRAME).fittedvalues[:2]
+    assert_allclose(model.predict(FRAME[["x"]][:2])["prediction"], expected, 1e-9)
+
+
 def test_parts_of_time(client, tmp_path):
     seconds = np.random.default_rng(0).integers(-(10**9), 2 * 10**9, 900)
     t = pd.Series(pd.to_datetime(seconds, unit="s", utc=True))

@@ -107,6 +107,12 @@ def test_rare_keywords_share_one_column(client, tmp_path):
     assert got["prediction"] == pytest.approx(b[0] + b[3] + b[6]) and "'new'" in got["reason"]
 
 
+def test_a_list_within_groups(client, data):
+    red = G[:, 0] == "red"
+    got = client.fit(data, "y ~ kw", by="g").predict(table().filter(red))["prediction"]
+    assert_allclose(got, ols(HOT, rows=red).fittedvalues, 1e-9)
+
+
 def test_lists_that_are_all_empty_add_no_column(client, tmp_path):
     model = client.fit(write(tmp_path, table([[]] * len(Y))), "y ~ x + kw")
     assert_allclose(list(model.coefficients.values()), ols(X).params)

@@ -46,6 +46,11 @@ class Encoder:
         self.levels = empty_levels(design) if levels is None else levels
         self._derived = list(enumerate(design.products))[len(design.plain) :]
         self._multi = sorted(design.layout.multi)
+        # A key that is in no term, such as a fold's, takes no part in a prediction.
+        in_terms = {
+            member for block in design.layout.blocks for member in design.members(block.factor)
+        }
+        self._skipped = design.layout.multi | (set(design.keys.values()) - in_terms)
         self._fills: dict[Expression, float] = {}
         self._plain_fills = None
         if fills := design.recipe.fills:
@@ -109,11 +114,11 @@ class Encoder:
             return self.design.evaluator.floats(node, rows)
 
     def codes(self, rows: Rows) -> np.ndarray:
-        """Return (factors, rows) level codes; 0 for a multi-hot factor, which `lists` codes."""
+        """Return (factors, rows) level codes; 0 for a mere key, and where `lists` has the codes."""
         codes = np.empty((len(self.levels), rows.count), np.int32)
         for i, factor in enumerate(self.design.factors):
             levels = self.levels[i]
-            if i in self._multi:
+            if i in self._skipped:
                 codes[i] = 0
             elif isinstance(factor, Pair):
                 keys = Pair.keys(codes[factor.left], codes[factor.right])
@@ -188,6 +193,7 @@ class TrainingEncoder(Encoder):
     def __init__(self, design: Design, levels: Sequence[Levels] | None = None) -> None:
         super().__init__(design, levels)
         self.counts = RowCounts()
+        self._skipped = design.layout.multi
         categories = [factor for factor in design.factors if isinstance(factor, Category)]
         self._computed = [
             category

@@ -147,8 +147,8 @@ def _best_subset(
         return replace(path, tables={"subsets": table}, notices=notices)
     if not found.proven and not like.notices:
         raise FailedPrecondition(
-            f"The best subsets were found, but cross-validation reached the time_limit of "
-            f"{spec.time_limit or TIME_LIMIT:g} s. Raise it, give a size, or choose the size by criterion='bic'.",
+            "The best subsets were found, but cross-validation reached the time_limit. Raise it, "
+            "give a size, or choose the size by criterion='bic'.",
             "TIME_LIMIT",
             "time_limit",
         )

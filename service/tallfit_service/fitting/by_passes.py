@@ -106,7 +106,7 @@ class _Search:
             fits = next(lanes)
             losses = [[fit.evaluation.held_out for fit in lane] for lane in lanes]
             held_out = np.reshape(losses, (-1, len(window))).T
-            described = zip(window, fits, tracer.degrees_of_freedom(fits), held_out, strict=True)
+            described = zip(window, fits, tracer.effective_df(fits), held_out, strict=True)
             path += [self._step(penalty, *step) for step in described]
             if is_automatic and self._is_spent(path):
                 break
@@ -120,7 +120,7 @@ class _Search:
         if penalty.selects:
             return grid
         return np.geomspace(
-            *grid[[0, -1]], min(len(grid), max(_STORED_EFFECTS // len(diagonal), 10))
+            grid[0], grid[-1], min(len(grid), max(_STORED_EFFECTS // len(diagonal), 10))
         )
 
     def _bounded(self, penalty: Penalty, bound: float, strength: float) -> float:

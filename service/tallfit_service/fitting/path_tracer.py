@@ -8,6 +8,7 @@ import numpy as np
 
 from tallfit_service.fitting.problem import Problem
 from tallfit_service.fitting.row_loss import RowLoss
+from tallfit_service.solvers.face import degrees_of_freedom
 from tallfit_service.solvers.iterate import Columns, Hessian, Iterate
 from tallfit_service.solvers.penalties import Penalty
 from tallfit_service.solvers.proximal_newton import ProximalNewton, Request, Team
@@ -145,26 +146,23 @@ class PathTracer:
         self._solver.minimize([Team(list(refits))])
         return refits
 
-    def degrees_of_freedom(self, fits: list[Iterate]) -> list[float]:
-        """Return the trace of the hat matrix of the columns in use; NaN if they are too many."""
-        counts = [float(np.count_nonzero(fit.scaled(fit.point))) for fit in fits]
-        shrunk = {
-            k: np.flatnonzero(fit.scaled(fit.point))
-            for k, fit in enumerate(fits)
-            if fit.strength and fit.penalty.shape < 1 and counts[k]
-        }
-        counts = [np.nan if k in shrunk else count for k, count in enumerate(counts)]
-        known = [k for k, used in shrunk.items() if len(used) <= _MOST_FOR_DF]
-        while known:
-            held = np.cumsum([len(shrunk[k]) ** 2 for k in known])
-            some = known[: max(np.searchsorted(held, self._solver.held_cells), 1)]
-            requests = [Request(fits[k].columns, fits[k].point, shrunk[k]) for k in some]
+    def effective_df(self, fits: list[Iterate]) -> list[float]:
+        """Return each fit's degrees of freedom; NaN if they need a matrix that is too large."""
+        supports = [np.flatnonzero(fit.scaled(fit.point)) for fit in fits]
+        counts, waiting = [float(len(used)) for used in supports], []
+        for k, fit in enumerate(fits):
+            # For the lasso it is the count (Zou, Hastie and Tibshirani, 2007).
+            if counts[k] and fit.strength and (fit.penalty.is_grouped or fit.penalty.shape < 1):
+                waiting += [k] * (counts[k] <= _MOST_FOR_DF)
+                counts[k] = np.nan
+        while waiting:
+            held = np.cumsum([len(supports[k]) ** 2 for k in waiting])
+            some = waiting[: max(int(np.sum(held <= self._solver.held_cells)), 1)]
+            requests = [Request(fits[k].columns, fits[k].point, supports[k]) for k in some]
             for k, hessian in zip(some, self._loss.sweep([], requests)[1], strict=True):
-                fit, matrix = fits[k], hessian.matrix.dense()
-                ridge = fit.strength * (1 - fit.penalty.shape) * fit.penalty.factors[shrunk[k]]
-                scale = (matrix.diagonal() + ridge) ** -0.5
-                total = (matrix + np.diag(ridge)) * np.outer(scale, scale)
-                inverse = np.linalg.pinv(total, 1e-12, hermitian=True)
-                counts[k] = float(np.sum(inverse * matrix * np.outer(scale, scale)))
-            known = known[len(some) :]
+                self._problem.compute.check()
+                fit, used = fits[k], supports[k]
+                penalty, b = fit.penalty.take(used), fit.scaled(fit.point)[used]
+                counts[k] = degrees_of_freedom(hessian.matrix, penalty, fit.strength, b)
+            waiting = waiting[len(some) :]
         return counts

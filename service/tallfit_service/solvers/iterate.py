@@ -108,8 +108,9 @@ class Iterate:
         trial, plain, self._plain = self.trial, self._plain, None
         assert trial is not None
         objective, gap = self._measure(trial, at)
-        is_better = objective <= self._objective or max(gap, self.gap) < _ROUNDING_GAP
-        if is_better or (gap < self.gap / 2 and objective < self._objective * (1 + 1e-6)):
+        rise = objective - self._objective if objective < np.inf else np.inf
+        is_better = rise <= 1e-13 * abs(self._objective) or max(gap, self.gap) < _ROUNDING_GAP
+        if is_better or (gap < self.gap / 2 and rise < 1e-6 * self._objective):
             self._note_drift(trial)
             self.contraction = gap / self.gap if 0 < self.gap < np.inf else 0.0
             self.point, self.at, self.trial = trial, at, None
@@ -124,8 +125,8 @@ class Iterate:
         free = np.flatnonzero((self.strength * self.penalty.factors == 0) & self.columns.usable)
         moves = np.abs(point - self.point)[free]
         moves *= moves > 0.005 * np.abs(point[free])
-        moves *= self.columns.spread[free] * (self.at.curvature if self.at else 0)
-        is_flat = moves.max(initial=0) > 1e4 * self.gap * self.columns.unit
+        moves *= self.columns.spread[free]
+        is_flat = moves.max(initial=0) > 1e4 * self.gap
         self.drifting = int(free[moves.argmax()]) if is_flat else None
 
     def demand(self) -> np.ndarray:

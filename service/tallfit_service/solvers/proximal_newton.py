@@ -88,7 +88,8 @@ class ProximalNewton:
     def minimize(self, teams: list[Team]) -> None:
         """Bring every fit within its tolerance. Teams that split are appended to the list."""
         while pending := [team for team in teams if team.pending]:
-            running, held = [], 0
+            running: list[Team] = []
+            held = 0
             for team in pending:
                 if team.iterations >= (self.max_iterations or MAX_ITERATIONS):
                     if self.is_rough:
@@ -144,6 +145,8 @@ class ProximalNewton:
             team.cells = max(map(loss.cells, blocks))
 
     def _step(self, team: Team) -> None:
+        if self.loss.is_quadratic and team.wanted is not None and not team.is_cut:
+            return  # the coming Hessian gives the minimum in one step from anywhere
         team.iterations += team.ends_cycle and bool(team.hessian or team.by_products)
         for fit in _idle(team) if team.hessian else []:
             assert team.hessian is not None

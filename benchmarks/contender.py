@@ -10,10 +10,13 @@ import threading
 import time
 from pathlib import Path
 
+import jobs
 import psutil
-from jobs import JOBS
+from method_jobs import METHOD_JOBS
 
 import tallfit
+
+JOBS = jobs.JOBS | METHOD_JOBS
 
 
 class PeakMemory:
@@ -75,9 +78,10 @@ def main(name, folder, repeats):
             "passes": fit.progress.pass_number,
             "coefficients": len(coefficients),
             "x0": coefficients.get("x0"),
+            "l1_norm": sum(abs(v or 0) for name, v in coefficients.items() if name != "Intercept"),
             "statistics": model.statistics,
         }
-        columns = [model.response, *model.inputs]
+        columns = list(dict.fromkeys(["click" if "click" in formula else "y", *model.inputs]))
     print(json.dumps(result | {"decode": decode_seconds(files, columns)}))
 
 

@@ -12,7 +12,8 @@ import sys
 from pathlib import Path
 
 import latency
-from jobs import JOBS, Job
+from contender import JOBS
+from jobs import Job
 
 HERE = Path(__file__).resolve().parent
 SUITES = Path(os.environ.get("TALLFIT_SUITES", HERE.parents[1] / "shared"))

@@ -8,7 +8,7 @@ from tallfit_service.data.dataset import File
 _MIN_BYTES = 8 << 20  # decoded; less is not worth a task's few milliseconds
 _MAX_BYTES = 512 << 20  # a few seconds at most, so that a lost worker loses little
 _OPENING_BYTES = 256 << 10  # opening a file takes about as long as decoding this much
-_TASKS_PER_THREAD = 5
+_TASKS_PER_THREAD = 2  # each more is another statistic to build and merge
 
 
 @dataclass(frozen=True)

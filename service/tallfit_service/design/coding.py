@@ -165,4 +165,6 @@ class Coding:
 
 def _grid(shape: Sequence[int]) -> np.ndarray:
     """Return (len(shape), prod(shape)) positions, the first moving fastest."""
+    if len(shape) == 1:
+        return np.arange(shape[0])[None]
     return np.indices(shape[::-1]).reshape(len(shape), prod(shape))[::-1]

@@ -4,8 +4,11 @@ import datetime
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from itertools import product
 from typing import Any, TypeGuard
+
+import numpy as np
 
 from tallfit_service.design.bases import BASES, Basis
 from tallfit_service.design.category import Category, Pair
@@ -156,9 +159,16 @@ class Design:
         # Whether a prediction may rest on an imputed value or a pooled level.
         self.substitutes = bool(self.imputed or recipe.unpooled)
 
-    @property
+    @cached_property
     def term_labels(self) -> list[str]:
         return [term_label(term) for term in self.recipe.terms]
+
+    @cached_property
+    def rounding(self) -> np.ndarray:
+        """For each product, the share of its size by which storage may have rounded it."""
+        types = self.recipe.types
+        single = [any(_is_plain(v) and types[v.name].single for v, _ in p) for p in self.products]
+        return np.where(single, np.finfo(np.float32).eps, 4 * np.finfo(float).eps)
 
     def product_label(self, row: int) -> str:
         return ":".join(label(v) + self.suffixes[v][k] for v, k in self.products[row])

@@ -3,11 +3,13 @@
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import njit, types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 _MIX = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio
-_UNRESOLVED = -2
+_AHEAD = 6  # labels between one prefetch and the next
 
 
 @njit(cache=True, nogil=True)
@@ -53,6 +55,20 @@ def _word(typing: Any, data: Any, start: Any) -> Any:
         return builder.load(builder.bitcast(builder.gep(array.data, [arguments[1]]), word), align=1)
 
     return types.uint64(data, types.intp), generate
+
+
+@intrinsic
+def _prefetch(typing: Any, array: Any, at: Any) -> Any:
+    """Start to bring array[at] into the cache. Any position is safe."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, *map(cgutils.int32_t, (0, 3, 1))])  # read, keep, data
+
+    return types.void(array, types.intp), generate
 
 
 @njit(cache=True, nogil=True, inline="always")
@@ -117,33 +133,42 @@ def code_strings(
     codes: np.ndarray,  # (n,) out; -1 for null, and for an unknown label if not `grow`
 ) -> int:
     """Look up only the strings that rows hold, each once. Return the new count of labels."""
-    resolved = np.full(len(offsets), _UNRESOLVED, np.int32)  # by index + 1, so null is entry 0
+    resolved = np.full(len(offsets), -1, np.int32)  # by index + 1, so that null is entry 0
+    for index in indices:
+        resolved[np.uint32(index + 1)] = 0
+    held, total = np.empty(len(offsets), np.uint32), 0
+    for index in range(len(offsets) - 1):
+        held[total] = index
+        total += resolved[index + 1] == 0
     resolved[0] = -1
-    mask = np.uint64(len(slots) - 1)
-    for i in range(len(indices)):
-        index = indices[i]
-        code = resolved[np.uint32(index + 1)]
-        if code == _UNRESOLVED:
-            start, stop = offsets[index], offsets[index + 1]
-            slot = _hash(data, start, stop) & mask
+    mask, homes = np.uint64(len(slots) - 1), np.zeros(total + 3 * _AHEAD, np.uint64)
+    for k in range(total):
+        homes[k] = _hash(data, offsets[held[k]], offsets[held[k] + np.uint32(1)]) & mask
+
+    for k in range(total):
+        # A lookup is three loads, each waiting on the last, so those of later labels start now.
+        _prefetch(slots, homes[k + 3 * _AHEAD])
+        _prefetch(known_offsets, max(slots[homes[k + 2 * _AHEAD]], 0))
+        _prefetch(known_data, known_offsets[np.uint32(max(slots[homes[k + _AHEAD]], 0))])
+        start, stop, slot = offsets[held[k]], offsets[held[k] + np.uint32(1)], homes[k]
+        code = slots[slot]
+        while code >= 0:
+            at = known_offsets[np.uint32(code)]
+            length = known_offsets[np.uint32(code + 1)] - at
+            if length == stop - start and _same(data, start, known_data, at, length):
+                break
+            slot = (slot + np.uint64(1)) & mask
             code = slots[slot]
-            while code >= 0:
-                at = known_offsets[code]
-                if known_offsets[code + 1] - at == stop - start and _same(
-                    data, start, known_data, at, stop - start
-                ):
-                    break
-                slot = (slot + np.uint64(1)) & mask
-                code = slots[slot]
-            if code < 0 and grow:
-                at = known_offsets[count]
-                for k in range(stop - start):
-                    known_data[at + k] = data[start + k]
-                known_offsets[count + 1] = at + stop - start
-                slots[slot] = code = count
-                count += 1
-            resolved[index + 1] = code
-        codes[i] = code
+        if code < 0 and grow:
+            at = known_offsets[count]
+            for j in range(stop - start):
+                known_data[np.uint64(at + j)] = data[np.uint64(start + j)]
+            known_offsets[count + 1] = at + stop - start
+            slots[slot] = code = count
+            count += 1
+        resolved[held[k] + np.uint32(1)] = code
+    for i in range(len(indices)):
+        codes[i] = resolved[np.uint32(indices[i] + 1)]
     return count
 
 

@@ -12,7 +12,8 @@ from distributed import Client, Scheduler, SpecCluster, Worker
 from distributed.http.routing import RoutingApplication
 from distributed.system import MEMORY_LIMIT
 
-from tallfit_service.engine.tasks import PROGRESS_TOPIC, use_one_blas_thread
+from tallfit_service.engine.process import tune_process
+from tallfit_service.engine.tasks import PROGRESS_TOPIC
 from tallfit_service.errors import Unavailable
 
 CONNECT_SECONDS = 10
@@ -64,7 +65,7 @@ class Cluster:
     def client(self) -> Client:
         with self._lock:
             if self._client is None or self._client.status not in ("running", "connecting"):
-                use_one_blas_thread()
+                tune_process()
                 self._client = self._connect()
                 self._client.subscribe_topic(PROGRESS_TOPIC, self._on_progress)
             return self._client

@@ -4,13 +4,11 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Any, Generic
 
 import numpy as np
 from dask.sizeof import sizeof
 from distributed import get_worker
-from threadpoolctl import threadpool_limits
 
 from tallfit_service.data.fragments import Fragment
 from tallfit_service.data.reader import Scan, read
@@ -21,6 +19,7 @@ from tallfit_service.design.levels import Labels, Levels
 from tallfit_service.design.limits import WidthLimit
 from tallfit_service.design.rows import Rows
 from tallfit_service.engine import pins
+from tallfit_service.engine.process import tune_process
 from tallfit_service.errors import Aborted, Cancelled
 from tallfit_service.stats.accumulator import Accumulator, S
 from tallfit_service.stats.batch import Batch
@@ -58,16 +57,10 @@ class Tally(Generic[S]):
         return self.nbytes
 
 
-@cache
-def use_one_blas_thread() -> None:
-    """Tasks and solvers bring their own threads, and BLAS's would fight them for the cores."""
-    threadpool_limits(1)
-
-
 def reduce_fragments(
     work: Work[S], name: str, task: int, fragments: Sequence[Fragment]
 ) -> Tally[S]:
-    use_one_blas_thread()
+    tune_process()
     encoder, accumulator = TrainingEncoder(work.design, work.levels), work.start()
     heartbeat = _Heartbeat(name, task)
     for number, fragment in enumerate(fragments):
@@ -106,7 +99,7 @@ def _batches(work: Work[S], encoder: TrainingEncoder, fragment: Fragment) -> Ite
 
 
 def merge_tallies(work: Work[S], *tallies: Tally[S]) -> Tally[S]:
-    use_one_blas_thread()
+    tune_process()
     levels, accumulator, counts = (
         work.levels or empty_levels(work.design),
         work.start(),

@@ -18,6 +18,7 @@ from tallfit_service.stats.accumulator import Relabel
 from tallfit_service.stats.batch import Batch, Layout
 from tallfit_service.stats.tables import DENSE_CELLS, Cells, Table
 
+SCORE = "score"
 _CHUNK_CELLS = 1 << 21
 
 
@@ -37,7 +38,7 @@ class ClusterSums(NamedTuple):
 
 
 class ClusterAccumulator:
-    """Takes batches whose response is the score, and whose extras name the clusters."""
+    """Takes batches whose extras hold the scores and name the clusters."""
 
     def __init__(self, layout: Layout, centre: np.ndarray, extras: Sequence[str]) -> None:
         """With two extras, a cluster is a combination of their values."""
@@ -61,7 +62,7 @@ class ClusterAccumulator:
         for other in others:
             keys = hash_keys(keys, np.uint64(1)) + other
         codes = self._codes(keys.view(np.int64))
-        scores = batch.response if batch.frequency is None else batch.response * batch.frequency
+        scores = batch.extras[SCORE] * (1 if batch.frequency is None else batch.frequency)
         rows = kernels.centred_rows(batch.dense, self._centre)
         kernels.add_by_level(self._dense, codes, rows, scores)
         for block, table in zip(self._layout.blocks, self._tables, strict=True):

@@ -49,7 +49,12 @@ def save_estimates(
     spec, solution, coding = problem.spec, fit.solution, linear.coding
     statistics, estimated = dict(statistics), coding.index >= 0
     estimated[fit.used] = ~solution.aliased
-    problem.notices += notices.about_aliased(coding, np.flatnonzero(~estimated))
+    # Levels whose rows were set aside have a notice of their own.
+    aside = (
+        (coding.index >= 0) & (fit.gram.squares[coding.index] == 0) & (spec.family != "gaussian")
+    )
+    aside &= coding.index >= fit.gram.width
+    problem.notices += notices.about_aliased(coding, np.flatnonzero(~estimated & ~aside))
     if df == 0:
         message = "There are as many coefficients as rows, so there are no standard errors."
         problem.notices.append(Notice("saturated", message))

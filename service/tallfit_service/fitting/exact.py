@@ -13,7 +13,6 @@ from math import isqrt
 import numpy as np
 
 from tallfit_service.design.coding import Coding
-from tallfit_service.design.expression import Column
 from tallfit_service.design.limits import WidthLimit
 from tallfit_service.fitting.absorption import Absorption
 from tallfit_service.fitting.problem import Problem
@@ -123,12 +122,7 @@ def storage_noise(
     coding: Coding, gram: Gram, columns: np.ndarray, products: np.ndarray
 ) -> np.ndarray:
     """A total saved as float32 differs from the sum of its parts, but only by this much."""
-    design = coding.design
-    single = [
-        any(isinstance(v, Column) and design.recipe.types[v.name].single for v, _ in product)
-        for product in design.products
-    ]
-    unit = np.append(np.where(single, np.finfo(np.float32).eps, 4 * np.finfo(float).eps), 0)
+    unit = np.append(coding.design.rounding, 0)
     about_zero = gram.diagonal[columns] + gram.centred * gram.weight * gram.mean[columns] ** 2
     return unit[products] * np.sqrt(about_zero)
 

@@ -81,19 +81,20 @@ def fit_groups(
     by_group: dict[int, dict[int, Moments]] = {}
     for (code, part), moments in found.items():
         by_group.setdefault(code, {})[part] = moments
-    groups = {
-        code: _Group(*_own_levels(coding, parts), _Passes(passes.rows, passes.count))
-        for code, parts in by_group.items()
-    }
+    bare = _own_levels(coding, {})[:2]  # serves every group, if no term has levels
+    groups = {}
+    for code, parts in by_group.items():
+        own = _own_levels(coding, parts) if coding.design.layout.blocks else (*bare, parts)
+        groups[code] = _Group(*own, _Passes(passes.rows, passes.count))
     outcomes: dict[int, Artifact | str] = {}
     compute = Compute(1, problem.compute.check)
     while waiting := {code: group for code, group in groups.items() if code not in outcomes}:
         for code, group in waiting.items():
             group.passes.asked = 0
-            own = replace(problem, passes=group.passes, compute=compute, notices=[], tables={})  # type: ignore[arg-type]
-            own.fingerprint += code
+            alone = replace(problem, passes=group.passes, compute=compute, notices=[], tables={})  # type: ignore[arg-type]
+            alone.fingerprint += code
             try:
-                outcomes[code] = _unless_saturated(solve(own, group.coding, group.parts))
+                outcomes[code] = _unless_too_small(solve(alone, group.coding, group.parts))
             except (InvalidArgument, FailedPrecondition) as error:
                 outcomes[code] = error.message
             except _Waiting:
@@ -122,9 +123,11 @@ def fit_groups(
     )
 
 
-def _unless_saturated(model: Artifact) -> Artifact | str:
-    statistics = model.header["statistics"]
-    return f"too few rows: {statistics['rows']}" if statistics.get("df_residual") == 0 else model
+def _unless_too_small(model: Artifact) -> Artifact | str:
+    """A fit with standard errors needs more rows than it has columns."""
+    rows, used = model.header["statistics"]["rows"], model.arrays.get("inference/used")
+    columns = 0 if used is None else int(used.sum()) + model.header["design"]["intercept"]
+    return f"too few rows: {rows}" if rows <= columns else model
 
 
 def _own_levels(

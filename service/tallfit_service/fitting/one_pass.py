@@ -16,6 +16,7 @@ from tallfit_service.stats.batch import Batch
 from tallfit_service.stats.gram import Gram
 from tallfit_service.stats.moments import Moments, MomentsAccumulator, merged
 from tallfit_service.stats.parts import Parts
+from tallfit_service.stats.stacked import StackedAccumulator
 from tallfit_service.stats.tables import DENSE_CELLS
 
 
@@ -71,11 +72,16 @@ def from_moments(
     design = problem.design
     split = Split.of(problem.spec, design)
     by = design.keys.get("by")
-    # Many groups each fill few cells of a table.
-    start = partial(MomentsAccumulator, design.layout, DENSE_CELLS if by is None else 1 << 10)
-    found, coding = problem.first_pass(partial(Parts, split.keying(by), start), limit)
+    if by is not None and split.is_whole and not design.layout.blocks:
+        stacked, coding = problem.first_pass(partial(StackedAccumulator, design.layout, by), limit)
+        found = stacked.by_group(design.layout, coding.sizes)
+    else:  # many groups each fill few cells of a table
+        start = partial(MomentsAccumulator, design.layout, DENSE_CELLS if by is None else 1 << 10)
+        found, coding = problem.first_pass(partial(Parts, split.keying(by), start), limit)
+
+    def solve_parts(own: Problem, coding: Coding, parts: dict[int, Moments]) -> Artifact:
+        return solve(own, Sample(coding, split, parts))
+
     if by is None:
-        return solve(problem, Sample(coding, split, {part: m for (_, part), m in found.items()}))
-    return fit_groups(
-        problem, coding, found, lambda own, coding, parts: solve(own, Sample(coding, split, parts))
-    )
+        return solve_parts(problem, coding, {part: moments for (_, part), moments in found.items()})
+    return fit_groups(problem, coding, found, solve_parts)

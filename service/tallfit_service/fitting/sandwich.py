@@ -13,7 +13,7 @@ import numpy as np
 import scipy.linalg
 
 from tallfit_service.errors import InvalidArgument
-from tallfit_service.fitting.clusters import ClusterAccumulator, Nesting, Squared
+from tallfit_service.fitting.clusters import SCORE, ClusterAccumulator, Nesting, Squared
 from tallfit_service.fitting.exact import ExactFit
 from tallfit_service.fitting.influence import (
     Leverage,
@@ -49,7 +49,7 @@ class Sandwich:
 
 @dataclass(frozen=True, eq=False)
 class _Scored:
-    """Makes a batch's response its scores, and whitens its rows if need be."""
+    """Adds a batch's scores to its extras, and whitens its rows if need be."""
 
     scores: Scores
     rows: RowPicker | None
@@ -57,17 +57,16 @@ class _Scored:
 
     def __call__(self, batch: Batch) -> Batch:
         batch = self.rows(batch) if self.rows else batch
-        scores = self.scores(batch)
+        extras = {**batch.extras, SCORE: self.scores(batch)}
         if self.whiten is None:
-            return batch.working(scores, None)
-        dense = np.empty((self.whiten.matrix.shape[1], len(batch)))
-        dense[:-1], dense[-1] = self.whiten(batch)[:, 1:].T, scores
-        return replace(batch, dense=dense, weights=None, offset=None)
+            return replace(batch, extras=extras)
+        dense = np.ascontiguousarray(self.whiten(batch).T)
+        return replace(batch, dense=dense, extras=extras)
 
 
 class _Squares(MomentsAccumulator):
     def add(self, batch: Batch) -> None:
-        squares = batch.response**2
+        squares = batch.extras[SCORE] ** 2
         weights = squares if batch.frequency is None else squares * batch.frequency
         self.add_weighted(batch, batch.response, weights)
 
@@ -91,7 +90,10 @@ def sandwich(
         layout, columns, centre = Layout(p + 1, ()), np.arange(p), np.zeros(p + 1)
     else:
         layout, columns, centre = fit.gram.moments.layout, fit.columns, linear.centre
-    scored = _Scored(scores, rows, whitening(fit, linear) if whitened else None)
+    scored = _Scored(scores, rows, None)
+    if whitened:  # the level's coordinate is a constant, and goes in the place of the response
+        whiten = whitening(fit, linear)
+        scored = _Scored(scores, rows, replace(whiten, matrix=np.roll(whiten.matrix, -1, axis=1)))
 
     clusters, nested = None, set[int]()
     if spec.cluster:

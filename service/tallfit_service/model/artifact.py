@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from math import isfinite
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,8 @@ class Artifact:
 
 def finite(values: Mapping[str, Any]) -> dict[str, float]:
     """Return numbers as JSON can hold them, leaving out those that are not finite."""
-    return {name: np.asarray(value).item() for name, value in values.items() if np.isfinite(value)}
+    numbers = ((k, v.item() if hasattr(v, "item") else v) for k, v in values.items())
+    return {name: value for name, value in numbers if isfinite(value)}
 
 
 class _Prefixed(Mapping[str, np.ndarray]):

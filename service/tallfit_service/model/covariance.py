@@ -28,8 +28,10 @@ class Covariance:
         """
         starts = range(0, len(rest), _PANEL_ROWS)
         arrays = {f"panel/{k}": rest[at : at + _PANEL_ROWS, at:] for k, at in enumerate(starts)}
-        at_zero, at_origin = first - np.pad(np.stack([centre, origin]) @ rest, [(0, 0), (1, 0)])
-        variances = np.r_[at_zero @ at_zero, np.einsum("ij,ij->i", rest, rest)]
+        at_zero, at_origin = first.copy(), first.copy()
+        at_zero[1:] -= centre @ rest
+        at_origin[1:] -= origin @ rest
+        variances = np.append(at_zero @ at_zero, np.einsum("ij,ij->i", rest, rest))
         arrays |= {"at_zero": at_zero, "at_origin": at_origin, "variances": variances}
         return Artifact({"scale": None if np.isnan(scale) else float(scale)}, arrays)
 

@@ -43,7 +43,9 @@ class Linear:
     @cached_property
     def origin(self) -> np.ndarray:
         """The centre of the coded columns. Taking it from each row would fill their zeros."""
-        return np.r_[np.zeros(width := self.coding.design.layout.width), self.centre[width:]]
+        origin = self.centre.copy()
+        origin[: self.coding.design.layout.width] = 0
+        return origin
 
     @cached_property
     def _kernel_arguments(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, float]:

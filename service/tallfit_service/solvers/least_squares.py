@@ -1,7 +1,7 @@
 """Least squares from the triangular factor of [X y]. It minimizes sum w (y - X b)^2, as R's lm."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 import scipy.sparse as sp
@@ -35,7 +35,7 @@ class LeastSquares:
         inverse, dropped = triangle[:p, :p], np.flatnonzero(aliased)
         inverse[dropped, dropped] = 1
         invert(inverse, compute)
-        panels = [sp.csc_array((p, 0))]
+        panels = []
         for start in range(0, len(dropped), 256):
             chosen = dropped[start : start + 256]
             panel = inverse[:, chosen]
@@ -44,9 +44,21 @@ class LeastSquares:
             panel[chosen, np.arange(len(chosen))] = 1
             panels.append(sp.csc_array(panel))
             inverse[: chosen[-1] + 1, chosen] = 0
-        return cls(slopes, aliased, effects, float(rss), inverse, sp.hstack(panels, format="csc"))
+        return cls(
+            slopes,
+            aliased,
+            effects,
+            float(rss),
+            inverse,
+            sp.hstack(panels, format="csc") if panels else _no_columns(p),
+        )
 
     @cached_property
     def variances(self) -> np.ndarray:
         """The diagonal of the inverse of X'WX."""
         return np.einsum("ij,ij->i", self.inverse, self.inverse)
+
+
+@lru_cache(maxsize=8)  # making even an empty matrix takes as long as a small solve
+def _no_columns(rows: int) -> sp.csc_array:
+    return sp.csc_array((rows, 0))

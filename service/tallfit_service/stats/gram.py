@@ -134,6 +134,8 @@ class Gram:
     def upper(self, columns: np.ndarray) -> np.ndarray:
         """Return the dense matrix of these columns, with zeros below the diagonal."""
         count, width = len(columns), self.width
+        if len(self) == width and 8 * count**2 < _PANEL_BYTES:
+            return np.triu(self._dense.take(columns, 0).take(columns, 1))
         out = np.zeros((count, count))
         dense, coded = np.flatnonzero(columns < width), np.flatnonzero(columns >= width)
         for i, j, values in self._cells_among(columns):

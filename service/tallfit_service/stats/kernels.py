@@ -360,3 +360,80 @@ def same_within_levels(seen: np.ndarray, codes: np.ndarray, values: np.ndarray) 
         elif seen[level] != value:
             return False
     return True
+
+
+@njit(cache=True, nogil=True, fastmath={"contract"})
+def add_shifted(gram: np.ndarray, other: np.ndarray, step: np.ndarray) -> None:
+    """Add the upper triangle of `other`, restated about a shift that is `step` further on."""
+    last = len(step)
+    weight, sums = other[last, last], other[:last, last].copy()
+    moved = sums - weight * step
+    for i in range(last):
+        for j in range(i, last):
+            gram[i, j] += other[i, j] - sums[i] * step[j] - step[i] * moved[j]
+        gram[i, last] += moved[i]
+    gram[last, last] += weight
+
+
+@njit(cache=True, nogil=True)
+def _move_shift(gram: np.ndarray, shift: np.ndarray, new: np.ndarray) -> None:
+    if gram[len(shift), len(shift)] > 0:
+        old = gram.copy()
+        gram[:] = 0
+        add_shifted(gram, old, new - shift)
+    for j in range(len(shift)):
+        shift[j] = new[j]
+
+
+@njit(cache=True, nogil=True)
+def merge_grams(
+    grams: np.ndarray,
+    shifts: np.ndarray,
+    others: np.ndarray,
+    other_shifts: np.ndarray,
+    codes: np.ndarray,
+) -> None:
+    """Add each group of `others` to its group in `grams`, about the shift of the heavier."""
+    last = shifts.shape[1]
+    for k in range(len(codes)):
+        gram, shift = grams[codes[k]], shifts[codes[k]]
+        if others[k, last, last] > 4 * gram[last, last]:
+            _move_shift(gram, shift, other_shifts[k])
+        add_shifted(gram, others[k], shift - other_shifts[k])
+
+
+@njit(cache=True, nogil=True)
+def add_grouped(
+    rows: np.ndarray,  # (n, width + 1), the last column ones
+    weights: np.ndarray,
+    order: np.ndarray,
+    bounds: np.ndarray,  # of each group in `order`
+    shifts: np.ndarray,  # (groups, width)
+    grams: np.ndarray,  # (groups, size, size)
+    tiles: np.ndarray,  # (2, tile rows * size) zeros; scratch
+) -> None:
+    """As `add_moments` with no blocks, for each group by itself."""
+    width, size = shifts.shape[1], grams.shape[1]
+    tile, weighted, step = tiles[0], tiles[1], tiles.shape[1] // size
+    for group in range(len(bounds) - 1):
+        own, shift, gram = order[bounds[group] : bounds[group + 1]], shifts[group], grams[group]
+        weight = 0.0
+        for i in own:
+            weight += weights[i]
+        if weight > 8 * gram[width, width]:  # the shift follows rows that outweigh all before them
+            mean = rows[own[0], :width].copy()
+            for i in own:
+                for j in range(width):
+                    mean[j] += weights[i] / weight * (rows[i, j] - rows[own[0], j])
+            _move_shift(gram, shift, mean)
+        for first in range(0, len(own), step):
+            count = min(step, len(own) - first)
+            for r in range(count):
+                i = own[first + r]
+                source, target = rows[i], tile[r * size : (r + 1) * size]
+                for j in range(width):
+                    target[j] = source[j] - shift[j]
+                target[width] = 1.0
+                for at in range(r * size, (r + 1) * size, LANES):
+                    _store(weighted, at, _fma(_zero(), weights[i], _load(tile, at)))
+            _add_outer_products(gram, tile, weighted, count)

@@ -54,7 +54,7 @@ class MomentsAccumulator:
     def __init__(self, layout: Layout, dense_cells: int = DENSE_CELLS) -> None:
         """A table of two blocks is sparse if it would have more than about `dense_cells`."""
         self._layout, self._width = layout, layout.width
-        self._size = size = -(-(layout.width + 1) // kernels.PAD) * kernels.PAD
+        self._size = size = padded(layout.width + 1)
         self._sizes: tuple[int, ...] = ()
         self._observations = self._log_weights = 0.0
         self._shift = np.zeros(layout.width)
@@ -81,9 +81,8 @@ class MomentsAccumulator:
         return self._gram[self._width, self._width]
 
     def add(self, batch: Batch) -> None:
-        if batch.weights is not None and batch.weights is not batch.frequency:
-            counts = 1.0 if batch.frequency is None else batch.frequency
-            self._log_weights += float(np.sum(counts * np.log(batch.weights / counts)))
+        if (logs := log_weights(batch)) is not None:
+            self._log_weights += float(logs.sum())
         self.add_weighted(batch, batch.target, batch.weights)
 
     def add_weighted(self, batch: Batch, target: np.ndarray, weights: np.ndarray | None) -> None:
@@ -203,7 +202,7 @@ class MomentsAccumulator:
             self._observations,
             self._log_weights,
             self._shift,
-            _symmetric(self._gram[:used, :used]),
+            symmetric(self._gram[:used, :used]),
             np.concatenate(sums),
             {pair: table.cells() for pair, table in self._tables.items()},
         )
@@ -214,7 +213,7 @@ class MomentsAccumulator:
             self._shift = mean.copy()
             return
         used = self._width + 1
-        gram = _symmetric(self._gram[:used, :used])
+        gram = symmetric(self._gram[:used, :used])
         step = (gram[-1, :-1] + weight * (mean - self._shift)) / (self._weight + weight)
         shift = self._shift + step
         _shift_by(shift - self._shift, gram, self._sums[:, :used])  # by the step as it was rounded
@@ -234,6 +233,18 @@ class MomentsAccumulator:
             for old, new, length in zip(self._starts, starts, held, strict=False):
                 sums[new : new + length] = self._sums[old : old + length]
             self._starts, self._sums = starts, sums
+
+
+def padded(width: int) -> int:
+    return -(-width // kernels.PAD) * kernels.PAD
+
+
+def log_weights(batch: Batch) -> np.ndarray | None:
+    """Return what each row's precision weight adds to twice the log-likelihood, if it has one."""
+    if batch.weights is None or batch.weights is batch.frequency:
+        return None
+    counts = 1.0 if batch.frequency is None else batch.frequency
+    return counts * np.log(batch.weights / counts)
 
 
 def merged(parts: Sequence[Moments], sizes: tuple[int, ...]) -> Moments:
@@ -275,7 +286,7 @@ def _mean(rows: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
     return mean
 
 
-def _symmetric(upper: np.ndarray) -> np.ndarray:
+def symmetric(upper: np.ndarray) -> np.ndarray:
     return np.where(np.tri(len(upper), dtype=bool), upper.T, upper)
 
 

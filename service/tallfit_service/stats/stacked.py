@@ -1,0 +1,75 @@
+"""The moments of thousands of groups with only dense columns, in one array and one call a batch."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tallfit_service.stats import kernels
+from tallfit_service.stats.accumulator import Relabel
+from tallfit_service.stats.batch import Batch, Layout, aligned_zeros
+from tallfit_service.stats.moments import Moments, log_weights, padded, symmetric
+from tallfit_service.stats.parts import Key
+from tallfit_service.stats.tables import room
+
+_TILE_ROWS = 32
+
+
+class Stacked(NamedTuple):
+    counts: np.ndarray  # (groups, 2): observations, and the sum of the logs of their weights
+    shifts: np.ndarray  # (groups, width)
+    grams: np.ndarray  # (groups, size, size) upper triangles
+
+    def by_group(self, layout: Layout, sizes: tuple[int, ...]) -> dict[Key, Moments]:
+        used = layout.width + 1
+        sums = np.empty((0, used))
+        return {
+            (group, -1): Moments(
+                layout, sizes, *counts, shift, symmetric(gram[:used, :used]), sums, {}
+            )
+            for group, (counts, shift, gram) in enumerate(
+                zip(self.counts.tolist(), *self[1:], strict=True)
+            )
+        }
+
+
+class StackedAccumulator:
+    def __init__(self, layout: Layout, factor: int) -> None:
+        self._factor, self._groups, size = factor, 0, padded(layout.width + 1)
+        self._held = Stacked(
+            np.zeros((0, 2)), np.zeros((0, layout.width)), np.zeros((0, size, size))
+        )
+
+    @property
+    def nbytes(self) -> int:
+        return self._held.grams.nbytes
+
+    def _reserve(self, sizes: tuple[int, ...]) -> Stacked:
+        self._groups, old = sizes[self._factor], self._held
+        if self._groups > len(old.counts):
+            count = room(self._groups) if len(old.counts) else self._groups
+            self._held = Stacked(*(aligned_zeros((count, *array.shape[1:])) for array in old))
+            for target, source in zip(self._held, old, strict=True):
+                target[: len(source)] = source
+        return self._held
+
+    def add(self, batch: Batch) -> None:
+        (counts, shifts, grams), groups = self._reserve(batch.sizes), batch.codes[self._factor]
+        counts[:, 0] += np.bincount(groups, batch.frequency, len(counts))
+        if (logs := log_weights(batch)) is not None:
+            counts[:, 1] += np.bincount(groups, logs, len(counts))
+        rows = kernels.centred_rows(batch.dense, np.zeros(len(batch.dense)))
+        if batch.offset is not None:
+            rows[:, -2] = batch.target
+        weights = np.ones(len(batch)) if batch.weights is None else np.array(batch.weights)
+        order, bounds, _ = kernels.group_rows(batch.dense[:0], groups)
+        tiles = aligned_zeros((2, _TILE_ROWS * grams.shape[1]))
+        kernels.add_grouped(rows, weights, order, bounds, shifts, grams, tiles)
+
+    def absorb(self, other: Stacked, relabel: Relabel | None, sizes: tuple[int, ...]) -> None:
+        counts, shifts, grams = self._reserve(sizes)
+        codes = relabel[self._factor] if relabel else np.arange(len(other.counts), dtype=np.int32)
+        counts[codes] += other.counts
+        kernels.merge_grams(grams, shifts, other.grams, other.shifts, codes)
+
+    def finish(self) -> Stacked:
+        return Stacked(*(array[: self._groups] for array in self._held))

@@ -17,13 +17,12 @@ from tallfit_service.fitting import separation
 from tallfit_service.fitting.problem import Problem
 from tallfit_service.fitting.separation import Population
 from tallfit_service.progress import Progress
-from tallfit_service.stats.accumulator import Accumulator, Folded
+from tallfit_service.stats.accumulator import Accumulator, Folded, Several
 from tallfit_service.stats.batch import CONSTANT
 from tallfit_service.stats.gram import Gram
 from tallfit_service.stats.working import (
     Expansion,
     ExpansionAccumulator,
-    Together,
     Working,
     null_sums,
 )
@@ -73,7 +72,7 @@ def iterate(
     """Make passes until every iteration is done."""
     coding = population.coding
     while active := [iteration for iteration in iterations if not iteration.done]:
-        start = partial(Together, [iteration.start() for iteration in active])
+        start = partial(Several, *(iteration.start() for iteration in active))
         progress = Progress(stage, gap=active[-1].gap)
         statistics = problem.passes.run(
             coding.design, start, levels=coding.levels, progress=progress, sample=sample

@@ -27,7 +27,6 @@ from tallfit_service.stats.families import FAMILIES
 from tallfit_service.stats.working import GlmRows
 
 _PINNED_BYTES = 256 << 20  # by default: a tall fit makes too few passes to repay more
-_PENALTY = 'method="ridge", penalty=0.001'
 _SLACK = 1e-7  # how far a row may lie on the wrong side, as a share of the direction's size
 
 
@@ -55,36 +54,58 @@ def take_census(problem: Problem, limit: WidthLimit) -> Population:
     count = partial(CensusAccumulator, design.layout, family)
     check = ResponseCheck.of(design.recipe, family.name)
     census, coding = problem.first_pass(partial(count, partial(_checked, check)), limit)
-    response, observations = check.name, census.observations
     if (value := census.lowest[-1]) == census.highest[-1] and value in family.limits:
-        message = f"The response {response} is {value:g} in every row: complete separation."
+        message = f"The response {check.name} is {value:g} in every row: complete separation."
         raise InvalidArgument(f"{message} There is nothing to fit.", "SEPARATION", "formula")
+    rows = GlmRows(design.layout, family, census.centre)
+    return _without_one_sided(problem, Population(coding, rows, census))
 
-    rows, aside = GlmRows(design.layout, family, census.centre), np.zeros(coding.starts[-1])
+
+def set_aside(problem: Problem, population: Population, columns: np.ndarray) -> Population:
+    """Leave out the rows of the levels at these layout positions, and of any left one-sided."""
+    population = _without(problem, population, columns)
+    if not population.census.rows:
+        message = "No rows are left to fit: each is alone in a level, or in one with only zeros."
+        raise InvalidArgument(message, "NO_ROWS", "formula")
+    return _with_live_references(problem, _without_one_sided(problem, population))
+
+
+def _without(problem: Problem, population: Population, columns: np.ndarray) -> Population:
+    coding, rows = population.coding, population.rows
+    aside = np.zeros(coding.starts[-1]) if rows.aside is None else rows.aside.copy()
+    aside[columns] = 1
+    rows = replace(rows, aside=aside)
+    start = partial(CensusAccumulator, rows.layout, rows.family, rows.kept)
+    progress = Progress("setting levels aside")
+    census = problem.passes.run(coding.design, start, levels=coding.levels, progress=progress).value
+    return Population(coding, replace(rows, centre=census.centre) if census.rows else rows, census)
+
+
+def _without_one_sided(problem: Problem, population: Population) -> Population:
+    coding, family, before = population.coding, population.rows.family, population.census
+    design, total = coding.design, 0
+    assert design.recipe.response is not None
+    response = label(design.recipe.response)
     names: list[str] = []
-    total = 0
-    while found := _one_sided(census, aside, coding):  # losing rows may leave other levels so
+    while found := _one_sided(population.census):  # losing rows may leave other levels so
         names += [name for f, codes in found.items() for name in _level_names(coding, f, codes)]
-        total += sum(map(len, found.values()))
-        rows = replace(rows, aside=aside.copy())
-        start = partial(count, rows.kept)
-        progress = Progress("setting levels aside")
-        census = problem.passes.run(design, start, levels=coding.levels, progress=progress).value
+        starts = dict(zip(design.layout.blocks, coding.starts, strict=False))
+        columns = np.concatenate([starts[Block(f, CONSTANT)] + codes for f, codes in found.items()])
+        population, total = _without(problem, population, columns), total + len(columns)
+        census = population.census
         if not census.rows or census.lowest[-1] == census.highest[-1] in family.limits:
-            raise _refusal(response, [design.factor_label(factor) for factor in found])
+            raise _refusal(design, [design.factor_label(factor) for factor in found])
     if not total:
-        return Population(coding, rows, census)
-
+        return population
     message = (
-        f"Set aside {notices.counted(observations - census.observations, 'row')} in "
+        f"Set aside {notices.counted(before.observations - census.observations, 'row')} in "
         f"{notices.counted(total, 'level')} where {response} is always "
         f"{'0 or always 1' if family.name == 'binomial' else '0'} (separation), which get no "
-        f"estimate: {notices.listed(names, total)}. To estimate them, add a penalty ({_PENALTY}) "
-        "or pool rare levels with C(..., min_count=...)."
+        f"estimate: {notices.listed(names, total)}. To estimate them, pool rare levels with "
+        f"C(..., min_count=...), or add a penalty: {_penalty(design)}."
     )
     problem.notices.append(Notice("separated_levels", message))
-    coding = _with_live_references(problem, coding, census)
-    return Population(coding, replace(rows, centre=census.centre), census)
+    return _with_live_references(problem, population)
 
 
 def _checked(check: ResponseCheck, batch: Batch) -> Batch:
@@ -92,15 +113,13 @@ def _checked(check: ResponseCheck, batch: Batch) -> Batch:
     return batch
 
 
-def _one_sided(census: Census, aside: np.ndarray, coding: Coding) -> dict[int, np.ndarray]:
-    """Return each factor's levels whose responses are all at one limit; mark them in `aside`."""
-    found = {}
-    for factor, sides in census.sides.items():
-        if len(codes := np.flatnonzero((sides == ABOVE_FLOOR) | (sides == BELOW_CEILING))):
-            block = coding.design.layout.blocks.index(Block(factor, CONSTANT))
-            aside[coding.starts[block] + codes] = 1
-            found[factor] = codes
-    return found
+def _one_sided(census: Census) -> dict[int, np.ndarray]:
+    """Return each factor's levels whose responses are all at one limit."""
+    return {
+        factor: codes
+        for factor, sides in census.sides.items()
+        if len(codes := np.flatnonzero((sides == ABOVE_FLOOR) | (sides == BELOW_CEILING)))
+    }
 
 
 def _level_names(coding: Coding, factor: int, codes: np.ndarray) -> list[str]:
@@ -112,10 +131,10 @@ def _level_names(coding: Coding, factor: int, codes: np.ndarray) -> list[str]:
     return sorted(map(":".join, zip(*pieces, strict=True)))
 
 
-def _with_live_references(problem: Problem, coding: Coding, census: Census) -> Coding:
+def _with_live_references(problem: Problem, population: Population) -> Population:
     """Contrasts with a level that has no rows mean nothing, so the next level takes its place."""
-    design, live = coding.design, {}
-    for factor, sides in census.sides.items():
+    coding, design, live = population.coding, population.coding.design, {}
+    for factor, sides in population.census.sides.items():
         for member, levels in coding.cells(factor).items():
             live[member] = np.bincount(levels, sides) > 0
     moved = {}
@@ -128,10 +147,12 @@ def _with_live_references(problem: Problem, coding: Coding, census: Census) -> C
             message = f"The reference level of {label(variable)} is {name}, the first with rows."
             problem.notices.append(Notice("reference_moved", message))
     if not moved:
-        return coding
+        return population
     problem.passes.release()  # what is pinned belongs to the old design
-    problem.design = Design(replace(design.recipe, references=moved))
-    return Coding(problem.design, coding.labels)
+    problem.design = Design(
+        replace(design.recipe, references={**design.recipe.references, **moved})
+    )
+    return replace(population, coding=Coding(problem.design, coding.labels))
 
 
 def probe(problem: Problem, population: Population, point: np.ndarray, step: np.ndarray) -> float:
@@ -198,15 +219,21 @@ def separated(population: Population, direction: np.ndarray) -> InvalidArgument:
     sizes = np.where(coding.index >= 0, (np.abs(direction) * population.reach())[coding.index], 0)
     columns = [c for c in np.argsort(-sizes)[:5] if sizes[c] > 0.01 * sizes.max()]
     names = [coding.names(column, column + 1)[0] for column in columns]
-    assert coding.design.recipe.response is not None
-    return _refusal(label(coding.design.recipe.response), names or ["the absorbed effects"])
+    return _refusal(coding.design, names or ["the absorbed effects"])
 
 
-def _refusal(response: str, names: Sequence[str]) -> InvalidArgument:
+def _penalty(design: Design) -> str:
+    unabsorbed = ", with the absorbed effects as ordinary terms" if design.absorbed else ""
+    return f'method="ridge", penalty=0.001{unabsorbed}'
+
+
+def _refusal(design: Design, names: Sequence[str]) -> InvalidArgument:
+    assert design.recipe.response is not None
+    response = label(design.recipe.response)
     culprit = names[0] if len(names) == 1 else f"a combination of {', '.join(names)}"
     return InvalidArgument(
         f"Separation: {culprit} predicts {response} perfectly for some or all rows, so no finite "
-        f"estimate exists. Leave it out, or fit with a penalty: {_PENALTY}.",
+        f"estimate exists. Leave it out, or fit with a penalty: {_penalty(design)}.",
         "SEPARATION",
         "formula",
     )

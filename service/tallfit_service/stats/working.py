@@ -4,13 +4,11 @@ A point is a vector of effects in layout order, whose entry for the response hol
 predictor at the dense columns' centre, so that a huge mean does not cancel.
 """
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from tallfit_service.stats.accumulator import Accumulator, Relabel
+from tallfit_service.stats.accumulator import Relabel
 from tallfit_service.stats.batch import Batch, Layout
 from tallfit_service.stats.families import Family
 from tallfit_service.stats.moments import Moments, MomentsAccumulator
@@ -119,28 +117,6 @@ def null_sums(rows: GlmRows, level: float, batch: Batch) -> np.ndarray:
         weights = weights if batch.weights is None else weights * batch.weights
         slope = weighted_sum(score, batch.weights)
         return np.array([deviance, slope, weights.sum(), family.bend(y, score, weights)])
-
-
-class Together:
-    """Several statistics from one pass."""
-
-    def __init__(self, starts: Sequence[Callable[[], Accumulator[Any]]]) -> None:
-        self._members = [start() for start in starts]
-
-    @property
-    def nbytes(self) -> int:
-        return sum(member.nbytes for member in self._members)
-
-    def add(self, batch: Batch) -> None:
-        for member in self._members:
-            member.add(batch)
-
-    def absorb(self, other: list[Any], relabel: Relabel | None, sizes: tuple[int, ...]) -> None:
-        for member, value in zip(self._members, other, strict=True):
-            member.absorb(value, relabel, sizes)
-
-    def finish(self) -> list[Any]:
-        return [member.finish() for member in self._members]
 
 
 def weighted_sum(values: np.ndarray, weights: np.ndarray | None) -> float:

@@ -201,3 +201,16 @@ def test_nulls_are_dropped_and_counted_or_refused(client, tmp_path):
 
 def test_many_files_are_planned_on_the_cluster(client, tmp_path):
     assert_same_fit(client.fit(write(tmp_path, *split(FRAME, 300)), FORMULA), EXPECTED)
+
+
+def test_row_groups_of_many_columns(client, tmp_path):
+    """These are decoded a few columns at a time, and not streamed."""
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(random.normal(size=(130_000, 30))).add_prefix("x")
+    frame = frame.assign(
+        g=random.choice(["a", "b"], len(frame)), i=frame.index, y=frame.x3 + frame.x0**2
+    )
+    model = client.fit(
+        write(tmp_path, frame, row_group_size=60_000), "y ~ . - i", where="i > 70000"
+    )
+    assert_same_fit(model, reference("y ~ . - i", frame[70_001:]))

@@ -127,7 +127,7 @@ def test_no_naive_inference(client, data):
 
 def test_inference_uses_only_rows_that_took_no_part_in_selection(client, tmp_path):
     frame = FRAME.assign(half=np.arange(600) % 2)
-    options = {"method": "forward", "size": 2, "inference": 0.5, "fold_by": "half", "seed": 1}
+    options = {"method": "forward", "size": 2, "inference": 0.5, "fold_by": "half", "seed": 2}
     model = client.fit(write(tmp_path, frame), FORMULA, **options)  # this seed parts the halves
     halves = [reference("y ~ x + z", rows) for _, rows in frame.groupby("half")]
     expected = min(halves, key=lambda fit: abs(fit.params["x"] - model.coefficients["x"]))

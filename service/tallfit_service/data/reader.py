@@ -20,6 +20,7 @@ from tallfit_service.design.types import TEXTUAL, ColumnType, Kind
 BATCH_BYTES = 6 << 20  # stays in the processor's last cache
 _MIN_ROWS, _MAX_ROWS = 1 << 10, 1 << 16
 _ITEM_BYTES = 24  # of a list's item while it is encoded
+_MANY_COLUMNS, _STREAMING_BYTES = 24, 5 << 19  # the second is what streaming holds of a column
 _BUFFER_BYTES = 64 << 10  # per column; without a buffer Arrow holds whole column chunks
 
 
@@ -32,6 +33,7 @@ class Scan:
     where: Expression | None
     row_bytes: int  # of a row once encoded
     use_threads: bool = False  # for when there are fewer tasks than threads
+    head_only: bool = False  # the caller will stop early
 
 
 class FileRows(Rows):
@@ -98,20 +100,53 @@ def read(fragment: Fragment, scan: Scan) -> Iterator[FileRows | int]:
         row = sum(file.group_rows[: fragment.groups.start])
         # Arrow cannot put lists from two row groups, with two dictionaries, in one batch.
         apart = any(scan.types[name].kind is Kind.LIST for name in textual)
+        by_columns = not scan.head_only and _columns_in_turn(groups, len(stored), row_bytes)
         for (wanted, _), run in groupby(
-            zip(possible, fragment.groups, strict=True), lambda pair: (pair[0], apart * pair[1])
+            zip(possible, fragment.groups, strict=True),
+            lambda pair: (pair[0], (apart or by_columns) * pair[1]),
         ):
             numbers = [group for _, group in run]
             end = row + sum(file.group_rows[group] for group in numbers)
-            if not wanted:
-                yield end - row
-            elif end > row:
-                for batch in parquet.iter_batches(batch_rows, numbers, stored, scan.use_threads):
+            if wanted and end > row:
+                if by_columns:
+                    batches = _decode_by_columns(
+                        parquet, numbers, stored, batch_rows, scan.use_threads
+                    )
+                else:
+                    batches = parquet.iter_batches(batch_rows, numbers, stored, scan.use_threads)
+                for batch in batches:
                     yield FileRows(batch, file, row)
                     row += batch.num_rows
                 if row != end:
                     raise OSError("its pages do not hold the rows that its footer counts")
+                del batches, batch
+            yield end - row  # even 0, so that the caller lets go of the last batch
             row = end
+
+
+def _columns_in_turn(groups: list[pq.RowGroupMetaData], columns: int, row_bytes: int) -> bool:
+    """Say whether to decode each row group whole, a few columns at a time.
+
+    Streaming holds a page, its decoded form and a dictionary for every column at once. For many
+    columns of modest length that is more memory than the row group, and far more cache misses.
+    """
+    nbytes = row_bytes * max(group.num_rows for group in groups)
+    return columns >= _MANY_COLUMNS and 2 * BATCH_BYTES < nbytes <= _STREAMING_BYTES * columns
+
+
+def _decode_by_columns(
+    parquet: pq.ParquetFile,
+    groups: list[int],
+    columns: list[str],
+    batch_rows: int,
+    use_threads: bool,
+) -> list[pa.RecordBatch]:
+    step, arrays = 4 * (pa.cpu_count() if use_threads else 1), []
+    for start in range(0, len(columns), step):
+        some = columns[start : start + step]
+        table = parquet.read_row_groups(groups, some, use_threads)
+        arrays += [table.column(name) for name in some]
+    return pa.Table.from_arrays(arrays, columns).to_batches(batch_rows)
 
 
 def _stays_coded(chunks: list[pq.ColumnChunkMetaData]) -> bool:

@@ -18,6 +18,8 @@ from tallfit_service.errors import Unavailable
 
 CONNECT_SECONDS = 10
 _HELD_BYTES = 600 << 20
+# Dask's logs of recent messages hold their payloads, and so every pass's levels and coefficients.
+_CONFIG = {"distributed.admin.low-level-log-length": 0}
 _EMBEDDED_CONFIG = {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
@@ -66,6 +68,7 @@ class Cluster:
         with self._lock:
             if self._client is None or self._client.status not in ("running", "connecting"):
                 tune_process()
+                dask.config.set(_CONFIG)
                 self._client = self._connect()
                 self._client.subscribe_topic(PROGRESS_TOPIC, self._on_progress)
             return self._client

@@ -112,7 +112,7 @@ class Passes:
         if annotate:
             work = replace(work, adjustments=[*work.adjustments, partial(_annotated, annotate)])
         if sample:
-            work = replace(work, sample=sample)
+            work = replace(work, sample=sample, scan=replace(work.scan, head_only=True))
         elif not annotate:
             work = replace(work, pins=self._pins_for(design, levels), pin_bytes=self._pin_bytes)
         with self._pass(work, tasks, progress) as (schedule, shared, leaves):

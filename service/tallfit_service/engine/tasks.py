@@ -82,7 +82,8 @@ def _batches(work: Work[S], encoder: TrainingEncoder, fragment: Fragment) -> Ite
     enough = encoder.counts.kept + (work.sample or sys.maxsize)
     for rows in read(fragment, work.scan):
         if isinstance(rows, int):
-            encoder.counts += RowCounts(read=rows, filtered=rows)
+            encoder.counts.read += rows
+            encoder.counts.filtered += rows
             continue
         batch = encoder.encode(rows, fragment.file.digest, rows.first_row)
         if not encoder.grow and batch.codes.min(initial=0) < 0:

@@ -77,9 +77,11 @@ def automatic_strengths(
     # Columns of small spread enter late; the same goes for those with large factors.
     reach = np.sqrt(variances) / (1 if penalty.is_grouped else factors)
     depth = ratio * (max(reach.min() / reach.max(), 1e-6) if ratio < 1e-2 else 1)
-    if penalty.kind == Kind.BRIDGE:
-        depth = depth ** max(2 - penalty.shape, 1) * 1e-3 ** max(penalty.shape - 1, 0)
     bottom = top * depth
+    if penalty.kind == Kind.BRIDGE:  # its slope at a sizeable coefficient is slight for each column
+        q, sizeable = penalty.shape, np.max(np.abs(pull[used]) / variances**0.5) / variances**0.5
+        slight = ratio ** max(2 - q, 1) * variances * sizeable ** (2 - q) / (max(q, 1) * factors)
+        bottom = min(top * ratio, slight.min())
     if penalty.kind == Kind.ELASTIC_NET and penalty.shape < 1:
         # The squared part shrinks by the columns' variances, whatever the response's units.
         bottom = min(bottom, ratio * (variances / factors).min() / (1 - penalty.shape))

@@ -91,6 +91,9 @@ class Descent:
                 guess = self._extrapolated(before, last, strength)
                 before, last = last, (strength, self.solve(strength, guess, last[0]))
             out[step] = last[1]
+        if self.penalty.selects and not self.penalty.is_grouped:
+            # Rounding lets a trace of a column in when its twin holds all the weight.
+            out[np.abs(out) * self.matrix.roots < 1e-3 * self._allowed] = 0
         return out
 
     def _stages(self, start: float, stop: float) -> list[float]:
@@ -98,8 +101,7 @@ class Descent:
         if not (self.penalty.selects and start > floor):
             return [stop]
         # Without convexity the route decides the result, so keep close to the path.
-        is_convex = self.penalty.kind == Kind.ELASTIC_NET or self.penalty.is_grouped
-        count = int(np.log(start / floor) / np.log(3 if is_convex else 1.25))
+        count = int(np.log(start / floor) / np.log(3 if self.penalty.is_convex else 1.25))
         return [*(start * (floor / start) ** (k / (count + 1)) for k in range(1, count + 1)), stop]
 
     def _extrapolated(

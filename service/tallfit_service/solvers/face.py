@@ -33,9 +33,7 @@ class FaceSearch:
         for _ in range(_STEPS):
             self.compute.check()
             penalty, pull = self.penalty, self.target - self.matrix.times(b)
-            norms = penalty.norms(b)
-            free = np.flatnonzero((norms > 0) & ((b != 0) | (penalty.signs == 0)))
-            step = np.zeros(len(b))
+            free, step = _free(penalty, b), np.zeros(len(b))
             try:
                 step[free] = self._newton(free, b[free], pull[free]) if len(free) else 0
             except np.linalg.LinAlgError:
@@ -53,12 +51,7 @@ class FaceSearch:
         bend = bend + self.damping * diagonal
         total = diagonal + np.maximum(bend, 0)
         if len(free) <= (_DIRECT if matrix.is_dense else _DIRECT // 3):
-            hessian, scale = matrix.dense(), total**-0.5
-            hessian[np.diag_indices(len(free))] += bend
-            if penalty.is_grouped:
-                hessian -= np.outer(radial, radial) * (penalty.blocks[:, None] == penalty.blocks)
-            hessian *= np.outer(scale, scale)
-            return scale * np.linalg.solve(hessian, scale * force)
+            return _solve(matrix.dense(), penalty, bend, radial, total, force[:, None])[:, 0]
 
         def product(v: np.ndarray) -> np.ndarray:
             self.compute.check()
@@ -88,13 +81,47 @@ class FaceSearch:
             move = new - b
             change = move @ (self.matrix.times(move) / 2 - pull)
             if change + penalty.value(self.strength, new) - before <= 1e-14 * before:
-                # Trust the next step about as far as this one went.
-                factor = 0.01 if share == 1 else min(1 / share, 1e3)
+                # More damping lets many columns reach 0 in one step; less, one long step be taken.
+                factor = 1e-3 if share == 1 else min(1 / share, 10)
                 self.damping = min(max(self.damping * factor, _LEAST_DAMPING), 1.0)
                 return new, share == 1 and not is_clipped
             share = max(share / 4, first) if share > first else share / 4
         self.damping = min(1e3 * self.damping, 1.0)
         return b, True
+
+
+def degrees_of_freedom(
+    matrix: Curvature, penalty: Penalty, strength: float, b: np.ndarray
+) -> float:
+    """Return the divergence of the fit at the minimizer b of a convex penalty (Stein, 1981)."""
+    free = _free(penalty, b)
+    cross, penalty = matrix.take(free).dense(), penalty.take(free)
+    diagonal = cross.diagonal()
+    _, bend, radial = _expansion(penalty, strength, b[free], np.zeros(len(free)), diagonal)
+    bend = bend + 1e-9 * diagonal  # collinear columns count once
+    return float(np.trace(_solve(cross.copy(), penalty, bend, radial, diagonal + bend, cross)))
+
+
+def _free(penalty: Penalty, b: np.ndarray) -> np.ndarray:
+    """Return the columns that can move without leaving b's face."""
+    return np.flatnonzero((penalty.norms(b) > 0) & ((b != 0) | (penalty.signs == 0)))
+
+
+def _solve(
+    hessian: np.ndarray,
+    penalty: Penalty,
+    bend: np.ndarray,
+    radial: np.ndarray,
+    total: np.ndarray,
+    right: np.ndarray,
+) -> np.ndarray:
+    """Add the penalty's Hessian to the loss's, and solve; `total` is about the sum's diagonal."""
+    scale = total[:, None] ** -0.5
+    hessian[np.diag_indices(len(hessian))] += bend
+    if penalty.is_grouped:
+        hessian -= np.outer(radial, radial) * (penalty.blocks[:, None] == penalty.blocks)
+    hessian *= scale * scale.T
+    return scale * np.linalg.solve(hessian, scale * right)
 
 
 def _expansion(

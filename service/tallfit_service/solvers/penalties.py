@@ -54,6 +54,12 @@ class Penalty:
         return self.kind == Kind.ELASTIC_NET and self.shape == 0
 
     @property
+    def is_convex(self) -> bool:
+        return (
+            self.shape > 1 if self.kind == Kind.BRIDGE else self.kind not in (Kind.SCAD, Kind.MCP)
+        )
+
+    @property
     def selects(self) -> bool:
         """Whether it sets coefficients to exactly 0."""
         return not (self.is_ridge or (self.kind == Kind.BRIDGE and self.shape > 1))

@@ -1,0 +1,151 @@
+"""Penalized least squares from the Gram matrix; what is too wide for one goes back to the rows."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from scipy.optimize import brentq
+
+from tallfit_service.design.limits import TOO_WIDE
+from tallfit_service.errors import InvalidArgument
+from tallfit_service.fitting.paths import Path, fit_path, gram_limit
+from tallfit_service.fitting.penalty_options import (
+    automatic_strengths,
+    given_strengths,
+    penalties_of,
+)
+from tallfit_service.fitting.problem import Problem
+from tallfit_service.fitting.spec import FitSpec
+from tallfit_service.fitting.training import Training
+from tallfit_service.model.artifact import Artifact
+from tallfit_service.model.notice import Notice
+from tallfit_service.solvers.curvature import Curvature
+from tallfit_service.solvers.descent import Descent
+from tallfit_service.solvers.face import degrees_of_freedom
+from tallfit_service.solvers.penalties import Kind
+from tallfit_service.solvers.ridge import Ridge
+
+_CHUNKED_METHODS = ("ridge", "lasso", "elastic_net", "group_lasso")
+_NEED_GRAM = {"by", "bound", "inference", "screen_correlation", "screen_top"}
+_CODED_COLUMNS = 4_000  # beyond which passes beat a dense matrix of mostly empty cells
+_FOLD_TOLERANCE = 1e-8  # only the folds' errors are kept, and those settle before coefficients
+_TRACE_WORK = 4e9  # the sum of cubed sizes that a path's degrees of freedom may cost unasked
+_BY_DF = ("aic", "bic", "cp", "gcv")
+
+
+def fit_penalized(problem: Problem) -> Artifact:
+    spec, design = problem.spec, problem.design
+    penalties_of(spec, design.term_labels, np.empty(0, np.int64))  # refuses bad options early
+    if spec.family == "gaussian" and spec.route != "chunked":
+        can_switch = spec.method in _CHUNKED_METHODS and spec.route is None
+        can_switch &= not _NEED_GRAM & spec.model_fields_set
+        limit = gram_limit(problem.budget)
+        if can_switch and not (spec.tuned_by in _BY_DF or spec.relax):
+            limit = replace(limit, columns=min(limit.columns, design.layout.width + _CODED_COLUMNS))
+        try:
+            return fit_path(problem, partial(penalized_path, problem), limit)
+        except InvalidArgument as error:
+            if not (can_switch and error.reason == TOO_WIDE):
+                raise
+    from tallfit_service.fitting.by_passes import fit_by_passes
+
+    return fit_by_passes(problem)
+
+
+def penalized_path(problem: Problem, training: Training, like: Path | None) -> Path:
+    """Return the paths of all the request's penalties, end to end."""
+    spec, matrix = problem.spec, Curvature(training.cross)
+    # Folds already run side by side.
+    compute = problem.compute if like is None else replace(problem.compute, threads=1)
+    paths = []
+    for penalty in penalties_of(spec, problem.design.term_labels, training.coding.terms):
+        descent = Descent(
+            matrix,
+            training.target,
+            penalty.take(training.kept),
+            compute,
+            max_sweeps=spec.max_iterations,
+        )
+        strengths = given_strengths(spec)
+        if like is not None:
+            descent, strengths = replace(descent, tolerance=_FOLD_TOLERANCE), like.values["penalty"]
+            if "l1_ratio" in like.values:
+                strengths = strengths[like.values["l1_ratio"] == penalty.shape]
+        paths.append(
+            _path(spec, descent, strengths, training.observations, is_fold=like is not None)
+        )
+    values = {name: np.concatenate([p.values[name] for p in paths]) for name in paths[0].values}
+    return Path(np.concatenate([p.coefficients for p in paths]), values, notices=paths[0].notices)
+
+
+def _path(
+    spec: FitSpec,
+    descent: Descent,
+    strengths: np.ndarray | None,
+    observations: float,
+    is_fold: bool,
+) -> Path:
+    penalty, matrix, notices = descent.penalty, descent.matrix, []
+    ridge = None
+    if penalty.is_ridge and not penalty.signs.any():
+        ridge = Ridge(matrix.entries, descent.target, penalty.factors, descent.compute)
+    if spec.bound:
+        solve = (lambda s: ridge.by_spectrum(s)[0]) if ridge else descent.path
+        strengths = np.array([_strength_for(spec.bound, descent, solve)])
+        if not strengths[0]:
+            message = f"Least squares is within the bound of {spec.bound:g}, so nothing is shrunk."
+            notices.append(Notice("slack_bound", message))
+    elif strengths is None:
+        pull = descent.pull(descent.empty)
+        strengths = automatic_strengths(penalty, pull, matrix.diagonal, observations)
+
+    values = {"penalty": strengths}
+    if spec.method == "elastic_net":
+        values["l1_ratio"] = np.full(len(strengths), penalty.shape)
+    if ridge:
+        coefficients, values["effective_df"] = ridge.path(strengths)
+    else:
+        coefficients = descent.path(strengths)
+        needed = spec.tuned_by in _BY_DF
+        values["effective_df"] = _df(descent, strengths, coefficients, needed, is_fold)
+    return Path(coefficients, values, notices=notices)
+
+
+def _df(
+    descent: Descent, strengths: np.ndarray, steps: np.ndarray, needed: bool, is_fold: bool
+) -> np.ndarray:
+    """Return each step's degrees of freedom; NaN where they are costly and nothing needs them."""
+    penalty, sizes = descent.penalty, np.count_nonzero(steps, axis=1).astype(float)
+    is_lasso = penalty.kind == Kind.ELASTIC_NET and penalty.shape == 1
+    if is_fold or is_lasso or not penalty.is_convex:  # Zou, Hastie and Tibshirani (2007)
+        return sizes
+    if not needed and len(steps) > 1 and np.sum(sizes**3) > _TRACE_WORK:
+        return np.full(len(steps), np.nan)
+
+    def trace(step: int) -> float:
+        descent.compute.check()
+        return degrees_of_freedom(descent.matrix, penalty, strengths[step], steps[step])
+
+    return np.array(descent.compute.each(trace, range(len(steps))))
+
+
+def _strength_for(
+    bound: float, descent: Descent, solve: Callable[[np.ndarray], np.ndarray]
+) -> float:
+    """Return the strength at which sum |b|, or sum b^2 for ridge, is the bound; 0 if none is."""
+    penalty = descent.penalty
+
+    def excess(strength: float) -> float:
+        b = solve(np.array([strength]))[0]
+        return float(penalty.factors @ np.abs(b) ** (2 if penalty.is_ridge else 1)) - bound
+
+    if not (high := descent.largest):
+        return 0.0
+    while excess(high) > 0:
+        high *= 100
+    low = high
+    while excess(low := low / 100) < 0:
+        if low < 1e-22 * descent.largest or (not penalty.is_ridge and low < 1e-11 * high):
+            return 0.0
+    return float(brentq(excess, low, 100 * low, xtol=1e-300, rtol=1e-12))

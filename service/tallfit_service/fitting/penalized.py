@@ -1,25 +1,25 @@
 """Penalized least squares from the Gram matrix; what is too wide for one goes back to the rows."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from scipy.optimize import brentq
 
 from tallfit_service.design.limits import TOO_WIDE
 from tallfit_service.errors import InvalidArgument
+from tallfit_service.fitting.by_passes import fit_by_passes
 from tallfit_service.fitting.paths import Path, fit_path, gram_limit
 from tallfit_service.fitting.penalty_options import (
     automatic_strengths,
     given_strengths,
     penalties_of,
+    slack_bound,
+    strength_for,
 )
 from tallfit_service.fitting.problem import Problem
 from tallfit_service.fitting.spec import FitSpec
 from tallfit_service.fitting.training import Training
 from tallfit_service.model.artifact import Artifact
-from tallfit_service.model.notice import Notice
 from tallfit_service.solvers.curvature import Curvature
 from tallfit_service.solvers.descent import Descent
 from tallfit_service.solvers.face import degrees_of_freedom
@@ -27,7 +27,7 @@ from tallfit_service.solvers.penalties import Kind
 from tallfit_service.solvers.ridge import Ridge
 
 _CHUNKED_METHODS = ("ridge", "lasso", "elastic_net", "group_lasso")
-_NEED_GRAM = {"by", "bound", "inference", "screen_correlation", "screen_top"}
+_NEED_GRAM = {"by", "inference", "screen_correlation", "screen_top"}
 _CODED_COLUMNS = 4_000  # beyond which passes beat a dense matrix of mostly empty cells
 _FOLD_TOLERANCE = 1e-8  # only the folds' errors are kept, and those settle before coefficients
 _TRACE_WORK = 4e9  # the sum of cubed sizes that a path's degrees of freedom may cost unasked
@@ -48,8 +48,6 @@ def fit_penalized(problem: Problem) -> Artifact:
         except InvalidArgument as error:
             if not (can_switch and error.reason == TOO_WIDE):
                 raise
-    from tallfit_service.fitting.by_passes import fit_by_passes
-
     return fit_by_passes(problem)
 
 
@@ -91,11 +89,15 @@ def _path(
     if penalty.is_ridge and not penalty.signs.any():
         ridge = Ridge(matrix.entries, descent.target, penalty.factors, descent.compute)
     if spec.bound:
-        solve = (lambda s: ridge.by_spectrum(s)[0]) if ridge else descent.path
-        strengths = np.array([_strength_for(spec.bound, descent, solve)])
+
+        def solve(strength: float) -> np.ndarray:
+            return (
+                ridge.by_spectrum(np.array([strength]))[0][0] if ridge else descent.solve(strength)
+            )
+
+        strengths = np.array([strength_for(spec.bound, penalty, descent.largest, solve)])
         if not strengths[0]:
-            message = f"Least squares is within the bound of {spec.bound:g}, so nothing is shrunk."
-            notices.append(Notice("slack_bound", message))
+            notices.append(slack_bound(spec.bound))
     elif strengths is None:
         pull = descent.pull(descent.empty)
         strengths = automatic_strengths(penalty, pull, matrix.diagonal, observations)
@@ -128,24 +130,3 @@ def _df(
         return degrees_of_freedom(descent.matrix, penalty, strengths[step], steps[step])
 
     return np.array(descent.compute.each(trace, range(len(steps))))
-
-
-def _strength_for(
-    bound: float, descent: Descent, solve: Callable[[np.ndarray], np.ndarray]
-) -> float:
-    """Return the strength at which sum |b|, or sum b^2 for ridge, is the bound; 0 if none is."""
-    penalty = descent.penalty
-
-    def excess(strength: float) -> float:
-        b = solve(np.array([strength]))[0]
-        return float(penalty.factors @ np.abs(b) ** (2 if penalty.is_ridge else 1)) - bound
-
-    if not (high := descent.largest):
-        return 0.0
-    while excess(high) > 0:
-        high *= 100
-    low = high
-    while excess(low := low / 100) < 0:
-        if low < 1e-22 * descent.largest or (not penalty.is_ridge and low < 1e-11 * high):
-            return 0.0
-    return float(brentq(excess, low, 100 * low, xtol=1e-300, rtol=1e-12))

@@ -1,12 +1,15 @@
 """From a request to its penalties, and to the strengths at which to fit them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import NoReturn
 
 import numpy as np
+from scipy.optimize import brentq
 
 from tallfit_service.errors import InvalidArgument, suggestion
 from tallfit_service.fitting.spec import FitSpec
+from tallfit_service.model.notice import Notice
 from tallfit_service.solvers.penalties import Kind, Penalty
 
 STEPS = 100
@@ -86,6 +89,32 @@ def automatic_strengths(
         # The squared part shrinks by the columns' variances, whatever the response's units.
         bottom = min(bottom, ratio * (variances / factors).min() / (1 - penalty.shape))
     return np.geomspace(top, bottom, STEPS)
+
+
+def strength_for(
+    bound: float, penalty: Penalty, largest: float, solve: Callable[[float], np.ndarray]
+) -> float:
+    """Return the strength at which sum |b|, or sum b^2 for ridge, is the bound; 0 if none is."""
+
+    @cache
+    def excess(strength: float) -> float:
+        sizes = np.abs(solve(strength)) ** (2 if penalty.is_ridge else 1)
+        return float(penalty.factors @ sizes) - bound
+
+    if not (high := largest):
+        return 0.0
+    while excess(high) > 0:
+        high *= 10
+    while excess(low := high / 10) < 0:
+        high = low
+        if low < (1e-22 if penalty.is_ridge else 1e-11) * largest:
+            return 0.0
+    return float(brentq(excess, low, high, xtol=1e-300, rtol=1e-11))
+
+
+def slack_bound(bound: float) -> Notice:
+    message = f"Least squares is within the bound of {bound:g}, so nothing is shrunk."
+    return Notice("slack_bound", message)
 
 
 def _by_term(

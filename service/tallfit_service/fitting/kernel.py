@@ -1,0 +1,157 @@
+"""Kernel ridge and Gaussian process regression: ridge on the moments of a kernel's features."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import islice
+
+import numpy as np
+
+from tallfit_service.fitting.kernel_basis import Basis, fit_on_basis, penalizes_coefficients, refuse
+from tallfit_service.fitting.one_pass import Sample
+from tallfit_service.fitting.penalty_options import given_strengths
+from tallfit_service.fitting.problem import Problem
+from tallfit_service.fitting.tuning import Steps, Validation
+from tallfit_service.model.artifact import Artifact
+from tallfit_service.model.kernel import save_posterior
+from tallfit_service.solvers.kernel_ridge import LEAST_STRENGTH, Spectrum, can_whiten_last
+from tallfit_service.stats.accumulator import Mapped
+from tallfit_service.stats.gram import Gram
+from tallfit_service.stats.kernel_features import FeatureMoments
+from tallfit_service.stats.parts import Parts
+
+_STEPS = 56  # five for each power of ten
+
+
+def fit_kernel_ridge(problem: Problem) -> Artifact:
+    return fit_on_basis(problem, _kernel_ridge)
+
+
+def fit_gaussian_process(problem: Problem) -> Artifact:
+    if problem.spec.tuned_by:
+        refuse("fold_by", "A Gaussian process has no folds; fold_by applies only with test.")
+    return fit_on_basis(problem, _gaussian_process)
+
+
+@dataclass(frozen=True, eq=False)
+class _Ridge:
+    """One training set's moments, of the features that the pass made."""
+
+    gram: Gram
+    pending: np.ndarray | None  # the transform, if the pass has not applied it
+
+    @cached_property
+    def spectrum(self) -> Spectrum:
+        matrix = self.gram.full(np.arange(len(self.gram))) / self.gram.weight
+        cross, target = matrix[:-1, :-1], matrix[:-1, -1]
+        if self.pending is not None:
+            cross, target = self.pending.T @ cross @ self.pending, target @ self.pending
+        return Spectrum.of(cross, target, matrix[-1, -1])
+
+    def solve(self, strengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return each step's coefficients on the pass's features, and its intercept."""
+        slopes, mean = self.spectrum.solve(strengths), self.gram.mean * self.gram.centred
+        slopes = slopes if self.pending is None else slopes @ self.pending.T
+        return slopes, mean[-1] - slopes @ mean[:-1]
+
+
+def _squared_errors(gram: Gram, slopes: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    gram, vectors = Gram(gram.moments, centred=True), np.c_[slopes, -np.ones(len(slopes))].T
+    spread = np.maximum(np.sum(vectors * gram.times(vectors), axis=0), 0)
+    return spread + gram.weight * (levels + gram.mean @ vectors) ** 2
+
+
+def _feature_moments(basis: Basis) -> tuple[Sample, _Ridge]:
+    problem, split = basis.problem, basis.sample.split
+    (transform, values), given = basis.whitened, given_strengths(problem.spec)
+    least = None if given is None else given[-1]
+    last = penalizes_coefficients(problem.spec) or (
+        basis.centre_of_row is None and can_whiten_last(values, len(transform), least)
+    )
+    moments = partial(FeatureMoments, basis.features, None if last else transform)
+    start = partial(Parts, split.keying(), moments)
+    found = problem.passes.run(
+        problem.design,
+        partial(Mapped, split.fitted_rows, start) if problem.spec.test else start,
+        levels=basis.sample.coding.levels,
+    ).value
+    problem.report("solving")
+    sample = replace(basis.sample, parts={part: value for (_, part), value in found.items()})
+    return sample, _Ridge(sample.gram(sample.fitting), transform if last else None)
+
+
+def _path(basis: Basis, ridge: _Ridge, strengths: np.ndarray) -> tuple[Steps, np.ndarray]:
+    """Return the steps, and their coefficients on the kernel's columns."""
+    slopes, levels = ridge.solve(strengths)
+    values = {"penalty": strengths, "effective_df": ridge.spectrum.degrees_of_freedom(strengths)}
+    steps = basis.steps(levels, _squared_errors(ridge.gram, slopes, levels), values)
+    coefficients = slopes if ridge.pending is not None else slopes @ basis.whitened[0].T
+    spec = basis.problem.spec
+    if basis.centre_of_row is not None and spec.kernel == "gaussian" and ridge.pending is None:
+        coefficients = _completed(basis, coefficients, levels, strengths)
+    return steps, coefficients
+
+
+def _completed(
+    basis: Basis, coefficients: np.ndarray, levels: np.ndarray, strengths: np.ndarray
+) -> np.ndarray:
+    """Restore the directions of an exact fit that whitening lost to rounding.
+
+    They do not move the fitted values, but show beyond the rows. At the solution each coefficient
+    is its row's weighted residual over the penalty.
+    """
+    rows, (transform, values) = basis.rows, basis.whitened
+    assert basis.centre_of_row is not None
+    residuals = rows.target - levels[:, None] - coefficients @ basis.features.at(rows.points)
+    pulls = np.zeros(coefficients.shape)
+    np.add.at(pulls.T, basis.centre_of_row, (residuals * rows.weights).T)
+    usable = strengths * basis.gram.weight > 1e-11 * values[-1] * rows.weights.mean()
+    gaps = pulls[usable] / (basis.gram.weight * strengths[usable, None]) - coefficients[usable]
+    sure = (transform * np.sqrt(values))[:, values > 1e-8 * values[-1]]
+    coefficients[usable] += gaps - gaps @ sure @ sure.T
+    return coefficients
+
+
+def _kernel_ridge(basis: Basis) -> Artifact:
+    problem, (sample, ridge) = basis.problem, _feature_moments(basis)
+    strengths = given_strengths(problem.spec)
+    if strengths is None:
+        strengths = ridge.spectrum.largest * np.geomspace(100, LEAST_STRENGTH, _STEPS)
+
+    def held_out(pair: tuple[int, Gram]) -> np.ndarray:
+        return _squared_errors(
+            sample.gram(pair[:1]), *_Ridge(pair[1], ridge.pending).solve(strengths)
+        )
+
+    validation = None
+    if sample.folds:
+        pairs, losses = zip(sample.folds, sample.training_sets(), strict=True), []
+        while some := list(islice(pairs, problem.compute.threads)):
+            losses += problem.compute.each(held_out, some)
+        weights = np.array([sample.parts[fold].weight for fold in sample.folds])
+        validation = Validation(np.array(losses), weights)
+    return basis.save(*_path(basis, ridge, strengths), validation, {})
+
+
+def _gaussian_process(basis: Basis) -> Artifact:
+    """The noise has variance s^2 / weight, the process s^2 k / (n penalty); the mean is free."""
+    _, ridge = _feature_moments(basis)
+    gram, spectrum, transform = ridge.gram, ridge.spectrum, basis.whitened[0]
+    if (df := gram.moments.observations - gram.centred) < 1:
+        refuse("data", "A Gaussian process needs at least two rows.")
+    strength = basis.problem.spec.penalty or spectrum.likeliest_strength(df)
+    noise = gram.weight * spectrum.misfit(strength) / df
+    mean = gram.mean[:-1] * gram.centred
+    posterior = save_posterior(
+        transform,
+        mean if ridge.pending is None else mean @ transform,
+        spectrum.vectors * np.sqrt(spectrum.values / (spectrum.values + strength)),
+        signal=noise / (gram.weight * strength),
+        noise=noise,
+        intercept=gram.centred * noise / gram.weight,
+    )
+    # Restricted, if there is an intercept: that of the rows' contrasts.
+    constant = df * (np.log(2 * np.pi * gram.weight / df) + 1) - basis.gram.moments.log_weights
+    constant += gram.centred * np.log(gram.weight)
+    likelihood = -(spectrum.surprise(strength, df) + constant) / 2
+    statistics = {"sigma": noise**0.5, "log_likelihood": likelihood, "aic": np.nan, "bic": np.nan}
+    return basis.save(*_path(basis, ridge, np.array([strength])), None, statistics, posterior)

@@ -1,0 +1,128 @@
+"""A kernel model: its centres, their coefficients at each step, and a Gaussian process's spread."""
+
+from dataclasses import asdict, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from tallfit_service.design.rows import Rows
+from tallfit_service.errors import FailedPrecondition
+from tallfit_service.model.artifact import Artifact
+from tallfit_service.model.linear import Linear, load_coding
+from tallfit_service.model.matrix import RowMatrix
+from tallfit_service.model.path import step_index
+from tallfit_service.model.predict import Predictions, PredictOptions
+from tallfit_service.model.reasons import Reasons
+from tallfit_service.stats.batch import Batch
+from tallfit_service.stats.kernel_features import Features, Inputs, Kernel, chunks
+
+
+def save_kernel(
+    features: Features, coefficients: np.ndarray, posterior: Artifact | None
+) -> Artifact:
+    assert features.kernel
+    inputs = features.inputs
+    arrays = {"centre": inputs.centre, "scale": inputs.scale, "centres": features.centres}
+    header = {"function": asdict(features.kernel)}
+    return Artifact(header, arrays | {"coefficients": coefficients}).with_sections(
+        posterior=posterior
+    )
+
+
+def save_posterior(
+    transform: np.ndarray, mean: np.ndarray, learnt: np.ndarray, **variances: float
+) -> Artifact:
+    """With z = transform' k(x), the variance of the mean at x is
+
+        intercept + signal * (k(x, x) - |z|^2 + |z - mean|^2 - |learnt' (z - mean)|^2).
+
+    k(x, x) - |z|^2 is what the centres cannot express. It keeps the variance from collapsing far
+    from them (the "deterministic training conditional" of Seeger, Williams and Lawrence, 2003).
+    """
+    header = {name: float(value) for name, value in variances.items()}
+    return Artifact(header, {"transform": transform, "mean": mean, "learnt": learnt})
+
+
+class KernelPredictor:
+    def __init__(self, stored: Artifact) -> None:
+        self._stored, own = stored, stored.section("kernel")
+        coding = load_coding(stored.section("design"))
+        self._linear = Linear.load(stored.section("linear"), coding)
+        inputs = Inputs(
+            coding.design.layout, coding.index, own.arrays["centre"], own.arrays["scale"]
+        )
+        self._kernel = Kernel(**own.header["function"])
+        self._features = Features(inputs, self._kernel, own.arrays["centres"])
+        self._coefficients = own.arrays["coefficients"]
+
+    @cached_property
+    def _posterior(self) -> Artifact:
+        if "posterior" not in self._stored.header["kernel"]:
+            message = "Of the kernel methods, only gaussian_process has intervals."
+            raise FailedPrecondition(message, "NO_INFERENCE")
+        stored = self._stored.section("kernel").section("posterior")
+        return replace(stored, arrays=dict(stored.arrays))
+
+    def predict(self, rows: Rows, options: PredictOptions) -> Predictions:
+        step, level = self._stored.header["path"]["chosen"], self._linear.level
+        if options.step is not None:
+            path = self._stored.section("path")
+            step = step_index(path, options.step)
+            level = path.arrays["levels"][step]
+        posterior = self._posterior if options.interval else None
+        batch, answered, reasons = self._encoded(rows, options)
+        values, variances = np.full((2, rows.count), np.nan)
+        with np.errstate(over="ignore", invalid="ignore"):
+            for chunk in chunks(batch):
+                points, at = self._points(chunk, options), answered[chunk.row_numbers]
+                similarities = self._features.at(points)
+                values[at] = self._coefficients[step] @ similarities + level
+                values[at] += 0 if chunk.offset is None else chunk.offset
+                if posterior:
+                    variances[at] = self._variances(points, similarities)
+        for row in answered[~np.isfinite(values[answered])].tolist():
+            values[row], reasons[row] = np.nan, "the prediction overflows"
+        if posterior is None:
+            return Predictions(values, reasons)
+        variances += posterior.header["noise"] if options.interval == "prediction" else 0
+        margin = special.ndtri((1 + options.level) / 2) * np.sqrt(variances)
+        return Predictions(values, reasons, values - margin, values + margin)
+
+    def _encoded(
+        self, rows: Rows, options: PredictOptions
+    ) -> tuple[Batch, np.ndarray, dict[int, str]]:
+        """Return the rows that have an answer, their positions, and the reasons of all rows."""
+        encoder, design = self._linear.encoder, self._linear.coding.design
+        dense = np.empty((len(design.products), rows.count))
+        encoder.fill_products(rows, dense)
+        lists = encoder.lists(rows, codes := encoder.codes(rows))
+        offset = encoder.evaluate(design.recipe.offset, rows) if design.recipe.offset else None
+        reasons = Reasons(encoder, rows, codes, lists)
+        lost = reasons.incomplete(dense, offset)
+        unseen = reasons.unseen(lost, options.unseen)
+        assumed = {row: f"{why}, whose indicators are all 0" for row, why in unseen.items()}
+        answered = np.delete(np.arange(rows.count), list(lost))
+        batch = Batch(dense, codes, self._linear.coding.sizes, offset=offset, lists=lists)
+        batch = replace(batch.take(answered), selection=None)
+        return batch, answered, reasons.substituted() | assumed | lost
+
+    def _points(self, batch: Batch, options: PredictOptions) -> np.ndarray:
+        if batch.codes.min(initial=0) >= 0:
+            return self._features.inputs.of(batch)
+        arrays, shares = self._stored.arrays, None
+        if options.unseen == "average":
+            shares = {int(k.split("/")[1]): arrays[k] for k in arrays if k.startswith("shares/")}
+        matrix = RowMatrix.of(self._linear, batch.dense, batch.codes, shares, batch.lists)
+        return self._features.inputs.scaled(
+            (matrix.known + matrix.mixing @ matrix.mixtures).T.toarray()
+        )
+
+    def _variances(self, points: np.ndarray, similarities: np.ndarray) -> np.ndarray:
+        header, arrays = self._posterior.header, self._posterior.arrays
+        z = similarities.T @ arrays["transform"]
+        beyond = np.maximum(self._kernel.within(points) - np.vecdot(z, z), 0)
+        z -= arrays["mean"]
+        learnt = z @ arrays["learnt"]
+        left = np.maximum(np.vecdot(z, z) - np.vecdot(learnt, learnt), 0)
+        return header["intercept"] + header["signal"] * (beyond + left)

@@ -204,3 +204,29 @@ def test_what_cannot_be_done_is_said(client, data):
     assert "0 in every row" in refusal(client.fit, data, "won ~ x", where="won == 0", **options)
     with pytest.raises(tallfit.TallfitError, match="did not converge in 1 iteration"):
         client.fit(data, "won ~ x + z", max_iterations=1, **options)
+
+
+def test_a_start_from_a_sample_of_sorted_rows_ends_at_the_optimum(client, tmp_path):
+    random = np.random.default_rng(3)
+    x, z = random.normal(size=(2, 1_000_000))
+    frame = pd.DataFrame({"x": x, "z": z, "won": random.random(len(x)) < expit(x - 4)})
+    frame = frame.sort_values("won")  # so that the sample has no success
+    options = {"family": "binomial", "method": "lasso", "penalty": 1e-3}
+    model = client.fit(write(tmp_path, frame, row_group_size=500_000), "won ~ x + z", **options)
+    assert_optimal(*pulls(model, frame, "binomial")[1:], 1e-3)
+
+
+def test_thousands_of_levels_take_the_chunked_route_unasked(client, tmp_path):
+    random = np.random.default_rng(4)
+    site, word = random.zipf(1.2, (2, 60_000)) % [[3_000], [50_000]]
+    y = np.sin(site) + (word % 7 == 0) + random.normal(size=len(site))
+    data = write(tmp_path, {"y": y, "site": site, "word": word})
+    model = client.fit(data, "y ~ C(site) + C(word)", method="lasso", penalty=1e-4)
+    found = model.coefficients
+    effects = {
+        k: np.array([found[f"C({k})[{v}]"] for v in codes])
+        for k, codes in [("site", site), ("word", word)]
+    }
+    residuals = y - found["Intercept"] - sum(effects.values())
+    for codes, by_row in zip([site, word], effects.values(), strict=True):
+        assert_optimal(by_row, (np.bincount(codes, residuals) / len(y))[codes], 1e-4)

@@ -36,9 +36,12 @@ class Allowance:
     def of(cls, problem: Problem, columns: int, sets: int) -> "Allowance":
         budget = problem.spec.memory_budget and problem.budget
         budget = budget or min(problem.budget, _DEFAULT_BYTES)
-        fits = max(budget // 5, _SMALL_BYTES) // (8 * _FIT_VECTORS * columns)
         cells = max(budget // (3 * _CELL_BYTES), min(budget // 8, _SMALL_CELLS))
         pinned = 3 * budget // 5 - 8 * _SET_VECTORS * columns * sets
+        design = problem.design
+        rows = problem.passes.rows * (8 * (design.layout.width + 3) + 4 * len(design.factors))
+        spare = max(pinned - rows, 0) if not design.layout.multi else 0
+        fits = max(budget // 5 + spare // 2, _SMALL_BYTES) // (8 * _FIT_VECTORS * columns)
         return cls(max(pinned, 0), cells, max(fits, 1))
 
 
@@ -68,12 +71,11 @@ class PathTracer:
 
     def start(self, penalty: Penalty, usable: np.ndarray, sets: Sequence[Columns]) -> list[Iterate]:
         """Fit the intercept and these columns with no penalty; the next steps go on from there."""
-        point = np.zeros(len(usable))
-        point[sets[0].level] = self._loss.first_level
-        fits = [
-            Iterate(replace(c, usable=c.usable & usable), penalty, 0, self._tolerance(c), point)
-            for c in sets
-        ]
+        fits = []
+        for columns in sets:
+            point, free = np.zeros(len(usable)), replace(columns, usable=columns.usable & usable)
+            point[columns.level] = columns.first_level
+            fits.append(Iterate(free, penalty, 0, self._tolerance(columns), point))
         for first in range(0, len(fits), self._allowance.fits):
             self._solver.minimize([Team([f]) for f in fits[first : first + self._allowance.fits]])
         self._latest = [(fit, None) for fit in fits]

@@ -83,24 +83,28 @@ class RowLoss:
         is_far = self.is_quadratic and self._centred and mean**2 > 1e4 * variance
         self.origin = float(mean) if is_far else 0.0
         self._rows = replace(rows, origin=self.origin) if is_far else rows
-        self.first_level, self._unit = self._empty_model(mean - self.origin, variance)
+        self._unit = self._score_size(mean, variance)
 
-    def _empty_model(self, mean: float, variance: float) -> tuple[float, float]:
-        """Return the intercept that fits the mean, and the size of the scores there."""
-        if self.is_quadratic:
-            return mean * self._centred, np.sqrt(variance + (not self._centred) * mean**2) or 1.0
+    def _level_for(self, mean: float) -> float:
+        """Return the intercept that fits a mean response; infinite at the family's limits."""
         with np.errstate(all="ignore"):
-            level = self.family.link(np.array([mean]))
-        if not np.isfinite(level[0]):
-            if not self._centred:
-                return 0.0, 1.0
-            message = (
-                f"The response is {mean:g} in every row, so the intercept has no finite estimate, "
-                "and no penalty applies to it."
-            )
-            raise InvalidArgument(message, "BAD_RESPONSE", "formula")
-        typical = np.array([mean + max(np.sqrt(variance), 1e-4 * mean)])
-        return float(level[0]) * self._centred, float(self.family.newton(typical, level)[0][0])
+            return float(self.family.link(np.array([mean]))[0])
+
+    def _score_size(self, mean: float, variance: float) -> float:
+        """Return the size of a row's score under the empty model."""
+        if self.is_quadratic:
+            return np.sqrt(variance + (not self._centred) * mean**2) or 1.0
+        if np.isfinite(level := self._level_for(mean)):
+            typical = mean + max(np.sqrt(variance), 1e-4 * mean)
+            return float(self.family.newton(np.array([typical]), np.array([level]))[0][0])
+        if not self._centred:
+            return 1.0
+        raise InvalidArgument(
+            f"The response is {mean:g} in every row, so the intercept, which no penalty holds "
+            "back, has no finite estimate.",
+            "SEPARATION",
+            "formula",
+        )
 
     def _padded(self, margins: Margins) -> Margins:
         """Give it the levels that only other parts have."""
@@ -138,7 +142,10 @@ class RowLoss:
         mean *= usable & self._centred
         spread = np.where(usable, np.sqrt(square), 1)
         flags = self._level, self._centred, usable
-        return Columns(fold, weight, *flags, mean, spread, scale, self._unit)
+        # Only the first pass saw the response with its origin still in it.
+        level = self._level_for(margins.mean[-1] - self.origin * (fold is None))
+        level = level if self._centred and np.isfinite(level) else 0.0
+        return Columns(fold, weight, *flags, mean, spread, scale, level, self._unit)
 
     @contextmanager
     def sampling(self, rows: int) -> Iterator[None]:

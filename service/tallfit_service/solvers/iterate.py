@@ -15,6 +15,7 @@ from tallfit_service.solvers.penalties import Penalty
 from tallfit_service.solvers.triangular import Compute
 
 _MEMORY = 8  # steps that extrapolation looks back on
+_OVERFLOWING = 1e300
 _ROUNDING_GAP = 1e-6  # below it, objectives differ by less than their rounding
 
 
@@ -30,6 +31,7 @@ class Columns:
     mean: np.ndarray  # 0 with no intercept
     spread: np.ndarray  # the root mean square about that mean; 1 where not usable
     scale: np.ndarray  # the penalty is on effects times this
+    first_level: float  # the intercept that fits the mean response
     unit: float  # the size of a row's score under the empty model
 
 
@@ -95,7 +97,7 @@ class Iterate:
         return self.at
 
     def _measure(self, point: np.ndarray, at: Evaluation) -> tuple[float, float]:
-        if not np.isfinite(at.deviance + at.pull.sum()):
+        if not (at.deviance < _OVERFLOWING and np.abs(at.pull).max() < _OVERFLOWING):
             return np.inf, np.inf
         columns, b = self.columns, self.scaled(point)
         violations = self.penalty.violations(self.strength, b, self.scaled_pull(at))

@@ -16,7 +16,7 @@ from tallfit_service.errors import FailedPrecondition
 from tallfit_service.solvers.conjugate_gradient import conjugate_gradient
 from tallfit_service.solvers.iterate import Columns, Evaluation, Hessian, Iterate
 from tallfit_service.solvers.triangular import Compute
-from tallfit_service.solvers.working_set import blocks_of, working_set
+from tallfit_service.solvers.working_set import blocks_of, with_commonest, working_set
 
 MAX_ITERATIONS = 1_000  # Newton steps, or cycles through the blocks
 _SLOW = 0.15  # a step that leaves more than this share of the gap calls for a new Hessian
@@ -132,6 +132,8 @@ class ProximalNewton:
             if loss.is_quadratic or not (is_slow or any(fit.gap > _FAR for fit in fits)):
                 team.cells = loss.cells(team.hessian.columns)
                 return
+        if loss.is_quadratic and not team.anchor.penalty.is_grouped:  # each miss costs two passes
+            wanted = with_commonest(wanted, demand, loss.entries)
         if (cells := loss.cells(wanted)) > self.block_cells:
             wanted, cells = needed, loss.cells(needed)
         team.is_cut = cells > self.block_cells

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 _NEAR = 0.6  # of the pull that a column needs to enter: a lenient strong rule
-_LEAST_GROWTH = 4_000  # columns
+_LEAST_GROWTH, _COMMONEST = 4_000, 1_000  # columns
 
 
 def working_set(demand: np.ndarray, units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -28,6 +28,14 @@ def working_set(demand: np.ndarray, units: np.ndarray) -> tuple[np.ndarray, np.n
         return np.flatnonzero(chosen[units] & (demand > 0))
 
     return reaching(max(least, 1)), reaching(least)
+
+
+def with_commonest(columns: np.ndarray, demand: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Add the levels that have the most rows: their pulls move most when other columns enter."""
+    counts = np.where((demand > 0) & np.isfinite(rows), rows, 0)
+    if np.count_nonzero(counts) <= _LEAST_GROWTH:
+        return columns
+    return np.union1d(columns, np.argpartition(counts, -_COMMONEST)[-_COMMONEST:])
 
 
 def blocks_of(

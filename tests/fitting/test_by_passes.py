@@ -132,6 +132,7 @@ def test_cross_validation_matches_scikit_learn(client, data, frame):
     [
         {"method": "lasso", "folds": 3, "test": "0.2"},
         {"method": "lasso", "bound": 1.0},
+        {"method": "ridge", "bound": 0.5},
         {"method": "lasso", "penalty": 0.1, "relax": True},
         {"method": "ridge", "criterion": "gcv"},
         {

@@ -6,11 +6,11 @@ half the mean deviance plus the penalty, as in glmnet.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NoReturn
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.optimize import brentq
 
 from tallfit_service.design.limits import WidthLimit
 from tallfit_service.errors import InvalidArgument
@@ -21,6 +21,8 @@ from tallfit_service.fitting.penalty_options import (
     automatic_strengths,
     given_strengths,
     penalties_of,
+    slack_bound,
+    strength_for,
 )
 from tallfit_service.fitting.problem import Problem
 from tallfit_service.fitting.row_loss import RowLoss
@@ -123,21 +125,11 @@ class _Search:
             grid[0], grid[-1], min(len(grid), max(_STORED_EFFECTS // len(diagonal), 10))
         )
 
-    def _bounded(self, penalty: Penalty, bound: float, strength: float) -> float:
-        """Return the strength at which the penalized norm is `bound`; 0 if it never gets there."""
-
-        def excess(strength: float) -> float:
-            fit = self._tracer.probe(penalty, strength)
-            b = np.abs(fit.scaled(fit.point))
-            return float(penalty.factors @ (b if penalty.selects else b * b)) - bound
-
-        floor = 1e-14 * strength
-        while excess(strength) > 0:
-            strength *= 10
-        while excess(strength / 10) < 0:
-            if (strength := strength / 10) < floor:
-                return 0.0
-        return float(brentq(excess, strength / 10, strength, xtol=1e-10 * strength))
+    def _bounded(self, penalty: Penalty, bound: float, largest: float) -> float:
+        strength = strength_for(bound, penalty, largest, partial(self._tracer.probe, penalty))
+        if not strength:
+            self._problem.notices.append(slack_bound(bound))
+        return strength
 
     def _step(
         self, penalty: Penalty, strength: float, fit: Iterate, df: float, held_out: np.ndarray

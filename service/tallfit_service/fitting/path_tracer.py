@@ -107,12 +107,12 @@ class PathTracer:
                 self._latest[number] = lane[-1], team.hessian if is_kept else None
                 yield self._relaxed(lane) if self._problem.spec.relax else lane
 
-    def probe(self, penalty: Penalty, strength: float) -> Iterate:
-        """Return the fit on all rows alone."""
+    def probe(self, penalty: Penalty, strength: float) -> np.ndarray:
+        """Return the scaled coefficients on all rows, leaving the folds alone."""
         team = Team(self._next(0, penalty, np.array([strength])), self._latest[0][1])
         self._solver.minimize([team])
         self._latest[0] = team.fits[0], team.hessian
-        return team.fits[0]
+        return team.fits[0].scaled(team.fits[0].point)
 
     def _next(self, number: int, penalty: Penalty, strengths: np.ndarray) -> list[Iterate]:
         columns, last = self.sets[number], self._latest[number][0]

@@ -13,7 +13,12 @@ from tallfit_service.fitting.problem import Problem
 from tallfit_service.fitting.tuning import Steps, Validation
 from tallfit_service.model.artifact import Artifact
 from tallfit_service.model.kernel import save_posterior
-from tallfit_service.solvers.kernel_ridge import LEAST_STRENGTH, Spectrum, can_whiten_last
+from tallfit_service.solvers.kernel_ridge import (
+    LEAST_STRENGTH,
+    Spectrum,
+    can_whiten_last,
+    solve_dual,
+)
 from tallfit_service.stats.accumulator import Mapped
 from tallfit_service.stats.gram import Gram
 from tallfit_service.stats.kernel_features import FeatureMoments
@@ -85,30 +90,18 @@ def _path(basis: Basis, ridge: _Ridge, strengths: np.ndarray) -> tuple[Steps, np
     values = {"penalty": strengths, "effective_df": ridge.spectrum.degrees_of_freedom(strengths)}
     steps = basis.steps(levels, _squared_errors(ridge.gram, slopes, levels), values)
     coefficients = slopes if ridge.pending is not None else slopes @ basis.whitened[0].T
-    spec = basis.problem.spec
-    if basis.centre_of_row is not None and spec.kernel == "gaussian" and ridge.pending is None:
-        coefficients = _completed(basis, coefficients, levels, strengths)
+    centre_of_row, is_gaussian = basis.centre_of_row, basis.problem.spec.kernel == "gaussian"
+    if centre_of_row is not None and is_gaussian and ridge.pending is None:
+        # Whitening loses the weakest directions to rounding. They do not move the fitted values,
+        # but they show beyond the rows.
+        rows, features = basis.rows, basis.features
+        weights = np.bincount(centre_of_row, rows.weights)
+        means = np.bincount(centre_of_row, rows.weights * rows.target) / weights
+        firm = strengths > 1e-12 * ridge.spectrum.largest
+        matrix, shares = features.at(features.centres), weights / weights.sum()
+        solved = solve_dual(matrix, means, shares, ridge.gram.centred, strengths[firm])
+        coefficients[firm], steps.levels[firm] = solved
     return steps, coefficients
-
-
-def _completed(
-    basis: Basis, coefficients: np.ndarray, levels: np.ndarray, strengths: np.ndarray
-) -> np.ndarray:
-    """Restore the directions of an exact fit that whitening lost to rounding.
-
-    They do not move the fitted values, but show beyond the rows. At the solution each coefficient
-    is its row's weighted residual over the penalty.
-    """
-    rows, (transform, values) = basis.rows, basis.whitened
-    assert basis.centre_of_row is not None
-    residuals = rows.target - levels[:, None] - coefficients @ basis.features.at(rows.points)
-    pulls = np.zeros(coefficients.shape)
-    np.add.at(pulls.T, basis.centre_of_row, (residuals * rows.weights).T)
-    usable = strengths * basis.gram.weight > 1e-11 * values[-1] * rows.weights.mean()
-    gaps = pulls[usable] / (basis.gram.weight * strengths[usable, None]) - coefficients[usable]
-    sure = (transform * np.sqrt(values))[:, values > 1e-8 * values[-1]]
-    coefficients[usable] += gaps - gaps @ sure @ sure.T
-    return coefficients
 
 
 def _kernel_ridge(basis: Basis) -> Artifact:

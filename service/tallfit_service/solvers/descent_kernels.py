@@ -121,7 +121,7 @@ def violations(
         weight, norm, dual, tied = weights[group[0]], 0.0, 0.0, 0.0
         for j in group:
             norm = norm + b[j] ** 2 if kind == GROUP_L2 else max(norm, abs(b[j]))
-            dual += out[j] ** 2 if kind == GROUP_L2 else out[j]
+            dual += float(out[j] ** 2 if kind == GROUP_L2 else out[j])
         if kind == GROUP_L2:
             norm, dual = np.sqrt(norm), np.sqrt(dual)
         for j in group:

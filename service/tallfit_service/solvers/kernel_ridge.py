@@ -68,14 +68,15 @@ def whitening(similarities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def can_whiten_last(values: np.ndarray, centres: int, strength: float | None) -> bool:
     """Whether it is both cheaper and safe to whiten the moments, and not each row.
 
-    Whitening magnifies the moments' rounding by 1 / values[0]; that must stay far below what the
-    weakest feature's variance and the penalty add up to.
+    Whitening magnifies the moments' rounding by 1 / values[0], and only the weakest feature's
+    variance and the penalty hold that back. Fitted values may move by about 1e-4 sd.
     """
     if not len(values) or len(values) * (len(values) + 2 * centres) < centres**2:
         return False
     weakest, strongest = values[0] / centres, values[-1] / centres
     strength = LEAST_STRENGTH * strongest if strength is None else strength
-    return bool(1e-16 * strongest * values[-1] / values[0] < 1e-3 * (weakest + strength))
+    rounding = 1e-17 * (values @ values) / centres**1.5 / values[0]  # the constant is empirical
+    return bool(rounding < 1e-4 * np.sqrt(strongest * (weakest + strength)))
 
 
 def least_on_log_scale(
@@ -110,7 +111,7 @@ class WidthSearch:
 
     def by_leaving_one_out(self, on_coefficients: bool) -> float:
         def error(sigma: float) -> float:
-            values, vectors, y = self._decomposed(sigma, on_coefficients)
+            values, vectors, y = self._at(sigma, on_coefficients)
             grid = (values[-1] or 1) * np.geomspace(10, LEAST_STRENGTH, 30)
             strengths = np.array([self.strength]) if self.strength else grid
             fitted = values[:, None] / (values[:, None] + strengths)
@@ -124,7 +125,7 @@ class WidthSearch:
 
     def by_likelihood(self, df: float) -> float:
         def surprise(sigma: float) -> float:
-            values, vectors, y = self._decomposed(sigma, False)
+            values, vectors, y = self._at(sigma, False)
             real = values > _NULL * values[-1]
             target = np.sqrt(values) * (y @ vectors)
             spectrum = Spectrum(values[real], vectors[:, real], target[real], y @ y)
@@ -137,7 +138,7 @@ class WidthSearch:
         points = np.unique(self.points, axis=1)
         if points.shape[1] < 2:
             return 1.0
-        lengths = np.vecdot(points, points, axis=0)
+        lengths = np.vecdot(points.T, points.T)
         squares = lengths + lengths[:, None] - 2 * points.T @ points
         high = 8 * np.sqrt(np.median(squares[np.triu_indices(len(squares), 1)]))
         np.fill_diagonal(squares, np.inf)
@@ -145,16 +146,32 @@ class WidthSearch:
         grid = np.geomspace(high, low, int(np.log2(high / low)) + 2)
         return least_on_log_scale(score, grid, tolerance, self.compute)
 
-    def _decomposed(self, sigma: float, squared: bool) -> tuple[np.ndarray, ...]:
-        """Return the eigenpairs of the centred, weighted kernel matrix, and the like response."""
+    def _at(self, sigma: float, squared: bool) -> tuple[np.ndarray, ...]:
         self.compute.check()
-        matrix, y = Kernel("gaussian", sigma).between(self.points, self.points), self.response
-        if squared:
-            matrix = matrix @ matrix.T
-        if self.intercept:
-            matrix -= self.shares @ matrix
-            matrix -= (matrix @ self.shares)[:, None]
-            y = y - self.shares @ y
-        roots = np.sqrt(self.shares)
-        values, vectors = np.linalg.eigh(matrix * np.outer(roots, roots))
-        return np.maximum(values, 0), vectors, roots * y
+        matrix = Kernel("gaussian", sigma).between(self.points, self.points)
+        matrix = matrix @ matrix.T if squared else matrix
+        return _decomposed(matrix, self.response, self.shares, self.intercept)
+
+
+def solve_dual(
+    matrix: np.ndarray, y: np.ndarray, shares: np.ndarray, intercept: bool, strengths: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each step's a and level in (K + strength / shares) a + level = y, with sum a = 0."""
+    values, vectors, weighted = _decomposed(matrix, y, shares, intercept)
+    a = weighted @ vectors / (values + strengths[:, None]) @ vectors.T * np.sqrt(shares)
+    if not intercept:
+        return a, np.zeros(len(a))
+    a -= np.outer(a.sum(axis=1), shares)
+    return a, shares @ y - a @ (shares @ matrix)
+
+
+def _decomposed(
+    matrix: np.ndarray, y: np.ndarray, shares: np.ndarray, intercept: bool
+) -> tuple[np.ndarray, ...]:
+    """Return the eigenpairs of the centred, weighted kernel matrix, and the like response."""
+    if intercept:
+        matrix, y = matrix - shares @ matrix, y - shares @ y
+        matrix -= (matrix @ shares)[:, None]
+    roots = np.sqrt(shares)
+    values, vectors = np.linalg.eigh(matrix * np.outer(roots, roots))
+    return np.maximum(values, 0), vectors, roots * y

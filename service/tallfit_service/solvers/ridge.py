@@ -52,7 +52,7 @@ class Ridge:
         base[exempt] = inverse @ (self.target[exempt] @ inverse)
         directions[rest] = vectors[:, real] * scale[:, None]
         directions[exempt] = -inverse @ (border @ directions[rest])
-        return base, np.count_nonzero(inverse.diagonal()), values[real], directions
+        return base, int(np.count_nonzero(inverse.diagonal())), values[real], directions
 
     def _by_factors(self, strengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         solutions, traces = np.empty((len(strengths), len(self.target))), np.empty(len(strengths))

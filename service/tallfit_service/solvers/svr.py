@@ -73,7 +73,7 @@ class InMemory:
         rows = self.features[bent] * np.sqrt(curvatures[bent, None])
         # The intercept has no curvature while no row is on a corner.
         diagonal = np.where(ridge > 0, ridge, 1e-6 / (len(curvatures) * tube.rounding))
-        diagonal = np.maximum(diagonal, 1e-12 * np.vecdot(rows, rows, axis=0))
+        diagonal = np.maximum(diagonal, 1e-12 * np.vecdot(rows.T, rows.T))
         scale = diagonal**-0.5
         rows *= scale
         if len(bent) >= len(force) / 2:

@@ -25,8 +25,8 @@ class Kernel:
             return self._of_products(np.matmul(a.T, b, out=out))
         # Two more coordinates make one product give -|a - b|^2 / 2.
         a, b = a / self.sigma, b / self.sigma
-        left = np.vstack([a, np.ones(a.shape[1]), -0.5 * np.vecdot(a, a, axis=0)])
-        right = np.vstack([b, -0.5 * np.vecdot(b, b, axis=0), np.ones(b.shape[1])])
+        left = np.vstack([a, np.ones(a.shape[1]), -0.5 * np.vecdot(a.T, a.T)])
+        right = np.vstack([b, -0.5 * np.vecdot(b.T, b.T), np.ones(b.shape[1])])
         out = np.matmul(left.T, right, out=out)
         # Denormal values, and products of values, would slow everything after this.
         return np.exp(np.clip(out, -200, 0, out=out), out=out)
@@ -35,7 +35,7 @@ class Kernel:
         """Return each point's similarity to itself."""
         if self.name == "gaussian":
             return np.ones(points.shape[1])
-        return self._of_products(np.vecdot(points, points, axis=0))
+        return self._of_products(np.vecdot(points.T, points.T))
 
     def _of_products(self, values: np.ndarray) -> np.ndarray:
         if self.name == "sigmoid":

@@ -2,7 +2,7 @@
 
 import datetime
 import functools
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import pyarrow as pa
@@ -109,19 +109,26 @@ def _to_arrow(rows: Any, inputs: Collection[str]) -> pa.Table:
 def _select(rows: Any, inputs: Collection[str]) -> Any:
     """Keep only the model's columns; but if one is missing, let the server see what there is."""
     wanted = list(inputs)
+    if isinstance(rows, list) and all(isinstance(row, Mapping) for row in rows):
+        names = dict.fromkeys(name for row in rows for name in row)
+        rows = {name: [row.get(name) for row in rows] for name in names}
     if isinstance(rows, pa.Table | pa.RecordBatch):
         return rows.select(wanted) if wanted and set(wanted) <= set(rows.column_names) else rows
     if isinstance(rows, Mapping):
         complete = wanted and set(wanted) <= set(rows)
-        return {name: _column(rows[name]) for name in (wanted if complete else rows)}
+        return {name: _column(name, rows[name]) for name in (wanted if complete else rows)}
     return rows[wanted] if wanted and set(wanted) <= set(getattr(rows, "columns", ())) else rows
 
 
-def _column(values: Any) -> Any:
+def _column(name: str, values: Any) -> Any:
+    if isinstance(values, str | bytes) or not isinstance(values, Iterable):
+        raise TypeError(f"{name!r} is one value; put it in a list")
     try:
-        return pa.array(values) if isinstance(values, _SEQUENCES) else values
+        return pa.array(values, from_pandas=True) if isinstance(values, _SEQUENCES) else values
     except OverflowError:  # hashes used as levels fill all 64 bits
         return pa.array(values, pa.uint64())
+    except pa.ArrowException as error:
+        raise TypeError(f"in {name!r}, {error}") from None
 
 
 def _sliceable(table: pa.Table) -> pa.Table:

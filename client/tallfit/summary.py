@@ -2,12 +2,22 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tallfit.model import Model
 
 _STARS = [(0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, ".")]
+_OPTIONS = (
+    "where",
+    "weights",
+    "frequency",
+    "offset",
+    "exposure",
+    "variance",
+    "covariance",
+    "cluster",
+)
 _LINES = [
     {"groups": "Groups", "clusters": "Clusters", "df_absorbed": "Absorbed effects"},
     {
@@ -29,6 +39,11 @@ _LINES = [
         "within_r_squared": "Within R-squared",
     },
     {"dispersion": "Dispersion", "iterations": "Iterations"},
+    {
+        "breusch_pagan": "Breusch-Pagan",
+        "breusch_pagan_df": "DF",
+        "breusch_pagan_p_value": "p-value",
+    },
 ]
 
 
@@ -56,7 +71,7 @@ def summarize(model: "Model", max_coefficients: int | None) -> str:
         lines.append(f"... and {zeros:,} of zero")
     if not model.no_inference:
         lines += ["---", "Signif. codes:  0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1"]
-    lines += ["", *_footer(model.statistics)]
+    lines += ["", *_options(model.spec), *_footer(model.statistics)]
     if model.notices:
         lines += ["", *(f"Note: {printable(notice)}" for notice in model.notices)]
     return "\n".join(lines)
@@ -97,6 +112,13 @@ def _figure(value: float) -> str:
     return f"{value:,}" if isinstance(value, int) else number(value, 4)
 
 
+def _options(spec: dict[str, Any]) -> Iterator[str]:
+    for name in _OPTIONS:
+        if value := spec.get(name):
+            shown = ", ".join(value) if isinstance(value, list) else value
+            yield f"{name.capitalize()}: {printable(shown)}"
+
+
 def _footer(found: dict[str, float]) -> Iterator[str]:
     yield f"Observations: {found['rows']:,}"
     if "sigma" in found and "df_residual" in found:
@@ -113,7 +135,8 @@ def _footer(found: dict[str, float]) -> Iterator[str]:
             f"{title}: {number(found[key], 8)}" for key, title in keys.items() if key in found
         )
     if "f_statistic" in found:
+        df = found["clusters"] - 1 if "clusters" in found else found["df_residual"]
         yield (
             f"F-statistic: {number(found['f_statistic'], 4)} on {found['df_model']:,} and "
-            f"{found['df_residual']:,} DF,  p-value: {p_value(found.get('f_p_value'))}"
+            f"{df:,} DF,  p-value: {p_value(found.get('f_p_value'))}"
         )

@@ -214,3 +214,20 @@ def test_row_groups_of_many_columns(client, tmp_path):
         write(tmp_path, frame, row_group_size=60_000), "y ~ . - i", where="i > 70000"
     )
     assert_same_fit(model, reference("y ~ . - i", frame[70_001:]))
+
+
+@pytest.mark.parametrize(
+    ("values", "words"),
+    [
+        (["", "NA", "null", "1.5", "2"], "number(c)"),
+        ([1e200, 2.0, 3.0], "overflow"),
+    ],
+)
+def test_values_that_cannot_be_used_as_they_stand(client, tmp_path, values, words):
+    write(tmp_path, {"c": values, "y": np.arange(len(values))})
+    assert words in refusal(client.fit, tmp_path, "y ~ c")
+
+
+def test_large_unsigned_levels_do_not_wrap_beside_signed_ones(client, tmp_path):
+    write(tmp_path, {"c": pa.array([2**64 - 1], pa.uint64()), "y": [1]}, {"c": [-1], "y": [2]})
+    assert "2**63" in refusal(client.fit, tmp_path, "y ~ C(c)")

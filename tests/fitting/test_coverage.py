@@ -1,4 +1,4 @@
-"""Seeded simulations: 95% intervals cover the truth about 95% of the time, and naive ones do not."""
+"""Seeded simulations: 95% intervals cover the truth about 95% of the time; naive ones do not."""
 
 import numpy as np
 import pandas as pd

@@ -92,3 +92,31 @@ def test_smearing(client, data):
     )
     assert_allclose(got["upper"], np.exp(expected.get_prediction().conf_int(obs=True)[:, 1]))
     assert "log(y)" in refusal(client.fit(data, "u ~ x").predict, FRAME, scale="original")
+
+
+def test_a_level_of_one_row_does_not_take_over_the_weights(client, tmp_path):
+    lone = client.fit(
+        write(tmp_path / "a", FRAME, FRAME[:1].assign(g="teal")), "y ~ x + g", variance="g"
+    )
+    rest = client.fit(write(tmp_path / "b", FRAME), "y ~ x + g", variance="g")
+    assert lone.coefficients.pop("g[T.teal]") is not None
+    assert lone.coefficients == pytest.approx(rest.coefficients)
+    for terms in ("y", "x | g", "0 + x", "."):
+        assert "must list its terms" in refusal(client.fit, tmp_path / "b", "y ~ x", variance=terms)
+
+
+def test_the_original_scale_follows_each_rows_variance(client, tmp_path):
+    random = np.random.default_rng(0)
+    x = random.random(40_000)
+    data = write(
+        tmp_path, {"x": x, "y": np.exp(x + np.exp(1.7 * x - 1.5) * random.normal(size=len(x)))}
+    )
+    got = client.fit(data, "log(y) ~ x", variance="x").predict({"x": [0.0, 1.0]}, scale="original")
+    assert_allclose(got["prediction"], np.exp([np.exp(-3) / 2, 1 + np.exp(0.4) / 2]), rtol=0.04)
+
+
+def test_an_offset_does_not_move_the_bins(client, data):
+    plain, moved = (
+        client.fit(data, "y ~ x", diagnose=True, offset=o) for o in (None, "100 + 0 * x")
+    )
+    assert moved.details("binned_residuals")["rows"] == plain.details("binned_residuals")["rows"]

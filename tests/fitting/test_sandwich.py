@@ -118,3 +118,17 @@ def test_too_few_clusters(client, data):
     assert "f_statistic" not in model.statistics
     with pytest.raises(tallfit.FailedPrecondition, match="too few clusters"):
         model.test(["x", "z", "h[T.west]"])
+
+
+def test_errors_that_are_only_rounding_are_not_reported(client, data):
+    model = client.fit(data, "y ~ g", cluster="g")
+    assert set(model.p_values.values()) == {None}
+    assert model.effect("g")["red"].p_value is None
+    assert "f_statistic" not in model.statistics
+
+
+def test_hc3_does_not_trust_a_level_of_one_row(client, tmp_path):
+    data = write(tmp_path, FRAME, FRAME[:1].assign(g="teal"))
+    robust, usual = (client.fit(data, "y ~ g", covariance=kind) for kind in ("hc3", "classical"))
+    name = "g[T.teal]"
+    assert robust.standard_errors[name] == pytest.approx(usual.standard_errors[name], rel=0.01)

@@ -118,7 +118,7 @@ def test_no_naive_inference(client, data):
         model.anova,
         lambda: model.predict(FRAME, interval="confidence"),
     ):
-        with pytest.raises(tallfit.FailedPrecondition, match="inference=0.5"):
+        with pytest.raises(tallfit.FailedPrecondition, match="inference="):
             ask()
     got = model.predict({"x": [0.0], "g": ["pink"]}).to_pylist()[0]
     assert got["prediction"] == pytest.approx(model.coefficients["Intercept"])

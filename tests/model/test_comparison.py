@@ -77,6 +77,14 @@ def mean_row(formula, level):
     return spec.get_model_matrix(FRAME.assign(g=level)).astype(float).mean().to_numpy()
 
 
+def test_a_flag_is_a_category_too(client, data):
+    flag, category = (client.fit(data, f"I(y - 20) ~ {term} + x") for term in ("b", "C(b)"))
+    got, expected = (model.effect("b", relative=True)["True"] for model in (flag, category))
+    assert (got.estimate, got.lower) == pytest.approx((expected.estimate, expected.lower))
+    assert np.sign(got.estimate) == np.sign(flag.coefficients["b"])
+    assert "offset" in refusal(client.fit(data, "y ~ g", offset="u").effect, "g", relative=True)
+
+
 def test_the_lift_of_a_log_model_is_a_ratio(client, data):
     expected = reference("log(y) ~ C(k) + x", FRAME)
     got = client.fit(data, "log(y) ~ C(k) + x").effect("k", relative=True)["10"]
@@ -90,6 +98,7 @@ def test_the_lift_of_a_log_model_is_a_ratio(client, data):
         ("k + x", "x + C(k)"),
         ("x + I(x ** 2)", "poly(x, 4, raw=True)"),
         ("0 + x", "x"),
+        ("x + g", "0 + g + center(x) + z"),
     ],
 )
 def test_nested_models(client, data, small, large):
@@ -113,6 +122,8 @@ def test_likelihood_ratio(client, data):
     [
         ("y ~ x + v", {}, "same rows"),
         ("y ~ z + g", {}, "lacks x"),
+        ("y ~ 0 + center(x) + z + u", {}, "lacks an intercept"),
+        ("y ~ C(x, hash=4) + z", {}, "lacks x"),
         ("y ~ x:z + x:u + g", {}, "lacks x"),
         ("u ~ x + g", {}, "response"),
         ("y ~ x + g", {"weights": "w"}, "weights"),

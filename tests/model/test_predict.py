@@ -78,3 +78,12 @@ def test_no_rows_and_no_inputs(client, data):
         frame = FRAME.assign(total=FRAME.x + FRAME.z)
         assert len(model.predict(frame[:0], interval="prediction")) == 0
         assert model.predict(frame[:3], interval="prediction")["lower"].null_count == 0
+
+
+def test_python_values_mean_the_same_at_any_length(client, data):
+    model = client.fit(data, "y ~ x + g")
+    short, long = (model.predict({"x": [1.0, 2.0] * k, "g": ["red", np.nan] * k}) for k in (1, 20))
+    assert long.to_pylist()[:2] == short.to_pylist()
+    assert model.predict([{"x": 1.0, "g": "red"}, {"x": 2.0}]).to_pylist() == short.to_pylist()
+    assert "'g' is one value" in refusal(model.predict, {"x": [1.0, 2.0, 3.0], "g": "red"})
+    assert "interval" in refusal(model.predict, FRAME, level=0.9)

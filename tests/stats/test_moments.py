@@ -18,7 +18,7 @@ SIZES, ROWS = (5, 9), 200
 
 @seeded(40)
 @given(
-    width=st.sampled_from([3, 8, 21, 140]),
+    width=st.sampled_from([3, 8, 21, 780]),
     cuts=st.lists(st.integers(1, ROWS - 1), max_size=6, unique=True),
     weighted=st.booleans(),
     centred=st.booleans(),

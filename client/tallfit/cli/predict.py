@@ -23,7 +23,9 @@ def register(commands: Any) -> None:
         metavar="FILE | COLUMN=VALUE",
         help="A Parquet or CSV file, or values. Repeat the columns for more rows.",
     )
-    parser.add_argument("--output", type=Path, metavar="FILE", help="Write Parquet, or a .csv.")
+    parser.add_argument(
+        "--output", type=Path, metavar="FILE", help="Write a .parquet or .csv file."
+    )
     add_flags(parser, PredictOptions)
 
 
@@ -31,6 +33,8 @@ def run(arguments: Arguments) -> None:
     """Predict the rows of a file, or values given here."""
     from tallfit.cli import tables  # pyarrow is slow to import
 
+    if arguments.output:
+        tables.check_output(arguments.output)
     with open_client(arguments) as client:
         model = client.get_model(arguments.model)
         rows = tables.read(arguments.rows, model.inputs)
@@ -38,6 +42,8 @@ def run(arguments: Arguments) -> None:
     if arguments.output:
         tables.write(result, arguments.output)
         print(f"Wrote {result.num_rows:,} predictions to {arguments.output}", file=sys.stderr)
+        if wants_json(arguments):
+            print_json({"model": model.reference, "output": str(arguments.output)})
     elif wants_json(arguments):
         print_json({"model": model.reference, "predictions": result.to_pylist()})
     else:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-from pyarrow import csv, fs, parquet
+from pyarrow import compute, csv, fs, parquet
 
 from tallfit.errors import InvalidArgument, suggestion
 
@@ -32,16 +32,40 @@ def read(words: list[str], inputs: Mapping[str, str]) -> pa.Table | dict[str, li
         raise InvalidArgument(f"There is no file {path}.", "BAD_ROWS", "rows")
     try:
         if ".csv" in (suffix.lower() for suffix in path.suffixes):
-            text = {name: pa.string() for name, kind in inputs.items() if kind == "text"}
-            types = csv.ConvertOptions(
-                column_types=text, null_values=[""], strings_can_be_null=True
-            )
-            return csv.read_csv(path, convert_options=types)
+            return _read_csv(path, inputs)
         data = parquet.ParquetDataset(path, filesystem=fs.LocalFileSystem())
         complete = inputs and set(inputs) <= set(data.schema.names)
         return data.read(list(inputs) if complete else None)
     except pa.ArrowException as error:
         raise InvalidArgument(f"Cannot read {path}: {error}", "BAD_ROWS", "rows") from None
+
+
+def _read_csv(path: Path, inputs: Mapping[str, str]) -> pa.Table:
+    with csv.open_csv(path) as reader:
+        kinds = {name: inputs.get(_spelling(name, inputs)) for name in reader.schema.names}
+    labels = {name: pa.string() for name, kind in kinds.items() if kind in ("text", "list")}
+    table = csv.read_csv(path, convert_options=csv.ConvertOptions(column_types=labels))
+    for index, (name, column) in enumerate(zip(table.column_names, table.columns, strict=True)):
+        if name in labels:  # NA is null in a column of numbers, but here it may be a label
+            column = compute.if_else(compute.equal(column, ""), None, column)
+            column = compute.split_pattern(column, ",") if kinds[name] == "list" else column
+            table = table.set_column(index, name, column)
+    return table
+
+
+def _spelling(name: str, inputs: Mapping[str, str]) -> str:
+    return (
+        name
+        if name in inputs
+        else next((n for n in inputs if n.casefold() == name.casefold()), name)
+    )
+
+
+def check_output(path: Path) -> None:
+    if path.suffix.lower() not in (".csv", ".parquet", ".pq"):
+        raise InvalidArgument(f"{path} must end in .parquet or .csv.", "BAD_OPTION", "output")
+    if not path.parent.is_dir():
+        raise InvalidArgument(f"There is no folder {path.parent}.", "BAD_OPTION", "output")
 
 
 def write(table: pa.Table, path: Path) -> None:
@@ -55,7 +79,7 @@ def _values(words: list[str], inputs: Mapping[str, str]) -> dict[str, list[Any]]
         name, equals, text = word.partition("=")
         if not equals:
             raise InvalidArgument(f"Give one file, or COLUMN=VALUE; not {word!r}.", "BAD_ROWS")
-        if inputs and name not in inputs:
+        if inputs and (name := _spelling(name, inputs)) not in inputs:
             hint = suggestion(name, inputs) or f" It needs {', '.join(inputs)}."
             raise InvalidArgument(f"The model has no column {name!r}.{hint}", "BAD_ROWS", "rows")
         kind = inputs.get(name, "text")

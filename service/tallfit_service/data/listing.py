@@ -27,6 +27,8 @@ def list_files(sources: Sequence[str]) -> Listing:
         listed = False
         for path in paths:
             listed = True
+            if path != (shown := path.encode(errors="backslashreplace").decode()):
+                raise _refusal(f"The name {shown} is not UTF-8; rename it.", "UNREADABLE_FILE")
             folder, name = os.path.split(path)
             if folder not in real_folders:
                 real_folders[folder] = os.path.realpath(folder)

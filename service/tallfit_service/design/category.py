@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tallfit_service.design import arrow, keys
 from tallfit_service.design.evaluate import Evaluator
@@ -28,6 +29,7 @@ from tallfit_service.design.types import TEXTUAL, ColumnType, Kind
 from tallfit_service.errors import InvalidArgument, suggestion
 
 _OPTIONS = {"ref": None, "min_count": None, "top": None, "hash": None}
+_NO_NUMBER = r"(?i)^\s*(|na|n/a|nan|null|none)\s*$"  # as gaps are written in a column of numbers
 
 
 @dataclass(frozen=True)
@@ -209,14 +211,15 @@ class Category:
             return
         for position, _ in self._specials_in(labels):
             labels = pa.concat_arrays([labels[:position], labels[position + 1 :]])
+        for some in (labels[:3], labels):  # the first labels nearly always settle it
+            labels = some.filter(pc.invert(pc.match_substring_regex(some, _NO_NUMBER)))
+            if np.isnan(Text(labels, np.arange(len(labels))).numbers()).any():
+                return
         if not len(labels):
             return
-        for some in (labels[:1], labels):  # the first label nearly always settles it
-            if np.isnan(Text(some, np.arange(len(some))).numbers()).any():
-                return
         name = source(self.variable)
         raise InvalidArgument(
-            f"Column {self.variable.name!r} is text, but all its values are numbers, such as "
+            f"Column {self.variable.name!r} is text, but its values are numbers, such as "
             f"{self.names(labels[:1])[0]!r}. Write number({name}) to use them as numbers, or "
             f"C({name}) to use them as categories.",
             "AMBIGUOUS_COLUMN",

@@ -58,7 +58,8 @@ class _Inspector:
         slope, curvature = self.family.score(batch.response, eta)
         residuals, fitted = slope * np.sqrt(weight / curvature), self.family.mean(eta)
         counts = np.ones(len(batch)) if batch.frequency is None else batch.frequency
-        bins = np.clip((eta - self.lowest) / self.bin_width, 0, BINS - 1).astype(np.intp)
+        own = eta if batch.offset is None else eta - batch.offset
+        bins = np.clip((own - self.lowest) / self.bin_width, 0, BINS - 1).astype(np.intp)
         sums = [np.bincount(bins, counts * v, BINS) for v in (1, fitted, residuals, residuals**2)]
         rows = np.empty(0, _ROW)
         if self.leverage:

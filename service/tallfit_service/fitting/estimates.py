@@ -16,7 +16,7 @@ from tallfit_service.model.artifact import Artifact
 from tallfit_service.model.collinearity import Collinearity
 from tallfit_service.model.covariance import Covariance
 from tallfit_service.model.estimability import TOLERANCE, Estimability
-from tallfit_service.model.inference import Inference, f_test, wald_statistic
+from tallfit_service.model.inference import DEGENERATE, Inference, f_test, wald_statistic
 from tallfit_service.model.linear import Linear
 from tallfit_service.model.notice import Notice
 
@@ -55,29 +55,39 @@ def save_estimates(
     )
     aside &= coding.index >= fit.gram.width
     problem.notices += notices.about_aliased(coding, np.flatnonzero(~estimated & ~aside))
-    if df == 0:
-        message = "There are as many coefficients as rows, so there are no standard errors."
+    if saturated := statistics["df_residual"] == 0:
+        df = 0 if np.isfinite(df) else df
+        message = "There are as many coefficients as rows, so no residual tells of the noise."
         problem.notices.append(Notice("saturated", message))
 
     places = linear.centre[fit.columns], linear.origin[fit.columns]
     first = np.r_[fit.level_root, np.zeros(len(fit.columns))]
     classical = covariance = Covariance.save(first, solution.inverse, scale, *places)
-    anova = _anova(fit, linear, None)
+    anova = _anova(fit, linear, None, scale)
     if spec.family != "gaussian":
         anova = None if deviances is None else [(*row, row[2]) for row in deviances]
-    if df and (spec.cluster or spec.covariance not in (None, "classical")):
+    if not saturated and (spec.cluster or spec.covariance not in (None, "classical")):
         live = 1 + np.flatnonzero(~solution.aliased)
 
         def parameters(nested: Collection[int]) -> int:
             return len(live) + (absorbed.rank(nested) if absorbed else fit.gram.centred)
 
-        robust = sandwich(problem, fit, linear, rows, statistics["rows"], parameters)
+        robust = sandwich(problem, fit, linear, rows, statistics["rows"], scale, parameters)
         covariance = Covariance.save(robust.root[0], robust.root[1:, 1:], 1.0, *places)
-        anova = _anova(fit, linear, robust.meat)
+        anova = _anova(fit, linear, robust.meat, scale)
+        own, usual = (Covariance(stored).standard_errors[1:] for stored in (covariance, classical))
+        if len(lost := np.flatnonzero(fit.used)[own < DEGENERATE * usual]):
+            message = (
+                f"No standard error for {notices.columns_named(coding, lost)}: the residuals that "
+                "bear on it sum to zero, as when a level is a single cluster."
+            )
+            problem.notices.append(Notice("degenerate_errors", message))
         if robust.clusters:
             df, statistics["clusters"] = robust.clusters - 1, robust.clusters
         if "f_statistic" in statistics:
-            wald = wald_statistic(robust.meat[np.ix_(live, live)], solution.effects[live - 1])
+            wald = wald_statistic(
+                robust.meat[np.ix_(live, live)], solution.effects[live - 1], scale
+            )
             test = f_test(wald, len(live), df)
             statistics |= {"f_statistic": test.statistic, "f_p_value": test.p_value}
     if spec.diagnose:
@@ -103,7 +113,9 @@ def save_estimates(
     )
 
 
-def _anova(fit: ExactFit, linear: Linear, meat: np.ndarray | None) -> list[AnovaEntry] | None:
+def _anova(
+    fit: ExactFit, linear: Linear, meat: np.ndarray | None, scale: float
+) -> list[AnovaEntry] | None:
     """The sequential effects are independent if errors are; else `meat` is their covariance."""
     effects, labels = fit.solution.effects, linear.coding.design.term_labels
     live = np.flatnonzero(~fit.solution.aliased)
@@ -116,7 +128,7 @@ def _anova(fit: ExactFit, linear: Linear, meat: np.ndarray | None) -> list[Anova
         total = wald
         if meat is not None:
             own = live[start : start + count]
-            wald = wald_statistic(meat[np.ix_(1 + own, 1 + own)], effects[own])
+            wald = wald_statistic(meat[np.ix_(1 + own, 1 + own)], effects[own], scale)
         entries.append((labels[term], count, total, wald if wald == wald else None))
     return entries
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from tallfit_service.design.coding import Coding
 from tallfit_service.design.limits import WidthLimit
+from tallfit_service.errors import InvalidArgument
 from tallfit_service.fitting.absorption import Absorption
 from tallfit_service.fitting.problem import Problem
 from tallfit_service.model.linear import Linear
@@ -122,6 +123,11 @@ def storage_noise(
     coding: Coding, gram: Gram, columns: np.ndarray, products: np.ndarray
 ) -> np.ndarray:
     """A total saved as float32 differs from the sum of its parts, but only by this much."""
+    if not np.isfinite(gram.squares[: gram.width]).all():
+        row, design = int(np.argmin(np.isfinite(gram.squares))), coding.design
+        name = "the response" if row == gram.response else design.product_label(row)
+        message = f"The squares of {name} overflow. Rescale it, or filter out its huge values."
+        raise InvalidArgument(message, "NOT_FINITE", "formula")
     unit = np.append(coding.design.rounding, 0)
     about_zero = gram.diagonal[columns] + gram.centred * gram.weight * gram.mean[columns] ** 2
     return unit[products] * np.sqrt(about_zero)

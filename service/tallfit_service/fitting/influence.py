@@ -77,6 +77,7 @@ class Scores:
     family: Family
     leverage: Leverage | None = None
     power: float = 0  # of 1 - leverage, to divide by
+    scale: float = 1  # the root of the dispersion
 
     def __call__(self, batch: Batch) -> np.ndarray:
         slope, curvature = self.family.score(batch.response, self.linear.on(batch))
@@ -84,5 +85,7 @@ class Scores:
         if self.leverage is None:
             return weight * slope
         rest = 1 - weight * curvature * self.leverage(batch)
-        # A row that fits itself has no residual; R gives NaN for the whole covariance.
-        return weight * slope / np.where(rest > 1e-10, rest, np.inf) ** self.power
+        # A row that fits itself has no residual, and R gives NaN; we take its variance as typical.
+        alone = rest < 1e-10
+        adjusted = weight * slope / np.where(alone, 1, rest) ** self.power
+        return np.where(alone, self.scale * np.sqrt(weight * curvature), adjusted)

@@ -97,7 +97,7 @@ def check_options(given: Mapping[str, Any], absorbs: bool) -> None:
         others = ", ".join(other for other, known in METHODS.items() if option in known.options)
         _refuse(option, f"{option} does not apply to the method {name}, only to: {others}.")
     for a, b in _CLASHES:
-        if a in given and b in given:
+        if all(given.get(name, False) is not False for name in (a, b)):
             _refuse(b, f"Give {a} or {b}, not both.")
     if family != "gaussian":
         if not method.families:

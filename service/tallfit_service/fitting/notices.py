@@ -8,7 +8,8 @@ import numpy as np
 from tallfit_service.design.coding import Coding
 from tallfit_service.design.design import Design
 from tallfit_service.design.encoder import RowCounts
-from tallfit_service.design.expression import quote
+from tallfit_service.design.expression import label, quote
+from tallfit_service.design.levels import Labels
 from tallfit_service.design.types import Kind
 from tallfit_service.errors import InvalidArgument
 from tallfit_service.model.notice import Notice
@@ -42,6 +43,13 @@ def about_terms(design: Design) -> Iterator[Notice]:
             yield Notice(
                 "id_as_number", f"{name} looks like an ID but is used as a number. {advice}"
             )
+
+
+def about_levels(design: Design, labels: Sequence[Labels]) -> Iterator[Notice]:
+    for variable in dict.fromkeys(v for part in design.parts for v in part.reduced):
+        if len(labels[design.categories[variable]]) == 1:
+            message = f"{label(variable)} has only one level, and so no coefficient."
+            yield Notice("single_level", message)
 
 
 def about_rows(counts: RowCounts) -> Iterator[Notice]:

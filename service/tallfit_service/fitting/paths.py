@@ -11,6 +11,7 @@ import scipy.sparse as sp
 
 from tallfit_service.design.limits import WidthLimit
 from tallfit_service.fitting.exact import MAX_COLUMNS
+from tallfit_service.fitting.notices import counted
 from tallfit_service.fitting.ols import least_squares_model
 from tallfit_service.fitting.one_pass import Sample, from_moments
 from tallfit_service.fitting.problem import Problem
@@ -173,8 +174,8 @@ def _after_selection(problem: Problem, sample: Sample, effects: np.ndarray) -> A
     coding, gram = sample.coding, sample.gram([INFERENCE])
     selecting = sum(sample.parts[part].observations for part in sample.fitting)
     message = (
-        f"Columns were selected on {selecting:,.0f} rows. Estimates and tests are least squares on "
-        f"the other {gram.moments.observations:,.0f}, and so are valid after selection."
+        f"Columns were selected on {counted(round(selecting), 'row')}. Estimates and tests are least "
+        f"squares on the other {gram.moments.observations:,.0f}, so selection does not bias them."
     )
     problem.notices.append(Notice("sample_split", message))
     chosen = (effects[coding.index] != 0) & (coding.index >= 0)

@@ -78,7 +78,10 @@ class Problem:
             raise notices.no_rows(tally.counts)
         for factor in design.categories.values():
             design.category(factor).refuse_numbers_as_text(tally.labels[factor])
-        self.notices += notices.about_rows(tally.counts)
+        self.notices += [
+            *notices.about_rows(tally.counts),
+            *notices.about_levels(design, tally.labels),
+        ]
         self.report("solving")
         return value, Coding(design, tally.labels)
 
@@ -99,7 +102,7 @@ class Problem:
         """
         if estimated is None:
             estimated = np.ones(len(linear.coding.index), bool)
-        if self.spec.family == "gaussian" and "kernel" not in sections:
+        if self.spec.family == "gaussian" and "kernel" not in sections and not self.spec.variance:
             statistics = {**statistics, **smearing(self.passes, linear, rows)}
         header = self.header(statistics) | {"no_inference": no_inference}
         tables = save_tables(self.tables)
@@ -164,7 +167,7 @@ def prepare(
         raise InvalidArgument(message, "BAD_FORMULA", "formula")
     if not terms and not formula.intercept and not absorbed:
         raise InvalidArgument("The formula has no term and no intercept.", "BAD_FORMULA", "formula")
-    noise = fixed(_variance_terms(spec.variance)) if spec.variance else ()
+    noise = fixed(_variance_terms(spec.variance, response)) if spec.variance else ()
 
     dataset.expect(dict.fromkeys(columns_in(*formula.removed), "formula"))
     uses: list[tuple[str, Expression | None]] = [("where", where), *(options | marks).items()]
@@ -200,8 +203,13 @@ def prepare(
     return Problem(spec, design, passes, monitor, compute, budget, found, noise)
 
 
-def _variance_terms(text: str) -> tuple[Term, ...]:
+def _variance_terms(text: str, response: Expression) -> tuple[Term, ...]:
     try:
-        return parse_formula(f"y ~ {text.removeprefix('~')}", lambda taken: ()).terms
+        formula = parse_formula(f"y ~ {text.removeprefix('~')}", lambda taken: ())
     except InvalidArgument as error:
         raise InvalidArgument(f"variance: {error}", error.reason, "variance") from None
+    uses_response = set(columns_in(*chain(*formula.terms))) & set(columns_in(response))
+    if formula.absorbed or not (formula.intercept and formula.terms) or uses_response:
+        message = "variance must list its terms: no '.', '|' or '- 1', and not the response."
+        raise InvalidArgument(message, "BAD_OPTION", "variance")
+    return formula.terms

@@ -6,7 +6,7 @@ The work is in whitened coordinates, where the bread is the identity and the cov
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import partial
-from math import ceil
+from math import ceil, prod
 from typing import Any
 
 import numpy as np
@@ -77,6 +77,7 @@ def sandwich(
     linear: Linear,
     rows: RowPicker | None,
     observations: float,
+    scale: float,
     parameters: Callable[[Collection[int]], int],
 ) -> Sandwich:
     """`parameters` counts them, leaving out the absorbed factors that it is given."""
@@ -84,7 +85,7 @@ def sandwich(
     kind = spec.covariance or "hc1"
     power = {"hc2": 0.5, "hc3": 1.0}.get(kind, 0)
     scores = Scores(
-        linear, FAMILIES[spec.family], Leverage.of(fit, linear) if power else None, power
+        linear, FAMILIES[spec.family], Leverage.of(fit, linear) if power else None, power, scale
     )
     if whitened := needs_whitening(fit):
         layout, columns, centre = Layout(p + 1, ()), np.arange(p), np.zeros(p + 1)
@@ -162,7 +163,7 @@ def _clustered(
     start = partial(Mapped, scored, partial(Several, partial(Nesting, absorbed, extras), *starts))
     places = layout.starts(coding.sizes)
 
-    counts = [min(np.prod([problem.distinct[extra] for extra in way]), passes.rows) for way in ways]
+    counts = [min(prod(problem.distinct[extra] for extra in way), passes.rows) for way in ways]
     cells = [
         min(count * (places[-1] - layout.width), passes.rows * len(layout.blocks))
         for count in counts
@@ -189,10 +190,8 @@ def _clustered(
         problem.notices.append(Notice("few_clusters", message))
     # Cameron, Gelbach and Miller (2011): rows that share both clusters were counted twice.
     order = np.r_[layout.width - 1, columns]
-    meat = sum(
-        sign * s.products[np.ix_(order, order)]
-        for sign, s in zip((1, 1, -1), squared, strict=False)
-    )
+    signed = zip((1, 1, -1), squared, strict=False)
+    meat = np.sum([sign * square.products[np.ix_(order, order)] for sign, square in signed], axis=0)
     shift = np.r_[0, np.where(columns < layout.width, 0, centre[columns])]
     meat = meat - np.outer(shift, meat[0])
     meat -= np.outer(meat[:, 0], shift)

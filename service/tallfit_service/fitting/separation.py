@@ -233,7 +233,8 @@ def _refusal(design: Design, names: Sequence[str]) -> InvalidArgument:
     culprit = names[0] if len(names) == 1 else f"a combination of {', '.join(names)}"
     return InvalidArgument(
         f"Separation: {culprit} predicts {response} perfectly for some or all rows, so no finite "
-        f"estimate exists. Leave it out, or fit with a penalty: {_penalty(design)}.",
+        f"estimate exists. Fit with a penalty: {_penalty(design)}. Or leave it out; or, if it is a "
+        "flag, write it as C(...), and its rows are set aside.",
         "SEPARATION",
         "formula",
     )

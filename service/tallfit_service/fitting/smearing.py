@@ -5,6 +5,7 @@ Exponentiating a prediction gives a geometric mean; times this factor it is the 
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +23,7 @@ def smearing(
     coding = linear.coding
     if (logarithm := logarithm_of(coding.design.recipe.response)) is None:
         return {}
-    start = partial(Folded, partial(_sums, linear, rows, logarithm.rate), np.add)
+    start: Any = partial(Folded, partial(_sums, linear, rows, logarithm.rate), np.add)
     sums = passes.run(
         coding.design, start, levels=coding.levels, progress=Progress("smearing")
     ).value

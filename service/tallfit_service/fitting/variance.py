@@ -6,6 +6,7 @@ the maximum-likelihood fit for normal noise, gives each row's variance and so it
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -16,18 +17,19 @@ from tallfit_service.fitting.glm import fit_glm
 from tallfit_service.fitting.influence import precision
 from tallfit_service.fitting.ols import fit_ols
 from tallfit_service.fitting.problem import Problem
-from tallfit_service.fitting.survey import surveyed
+from tallfit_service.fitting.survey import about_survey, surveyed
 from tallfit_service.model.artifact import Artifact
 from tallfit_service.model.model import Model
 from tallfit_service.model.predict import PredictOptions
 from tallfit_service.stats.batch import Batch
 
-_LEAST = 1e-20  # a squared residual, as a share of their mean: the gamma family refuses 0
+_NO_RESIDUAL = 1e-18  # a squared residual, as a share of their mean
+_WIDEST = 1e8  # ratio of a row's variance to the mean; weights further apart lose digits
 
 
 def fit_unequal_variance(problem: Problem) -> Artifact:
     spec, passes, recipe = problem.spec, problem.passes, problem.design.recipe
-    plain = {"covariance": None, "cluster": [], "diagnose": False}
+    plain: dict[str, Any] = {"covariance": None, "cluster": [], "diagnose": False}
     first = Model(
         fit_ols(replace(problem, spec=spec.model_copy(update=plain), notices=[], tables={}))
     )
@@ -53,7 +55,9 @@ def fit_unequal_variance(problem: Problem) -> Artifact:
         problem.design.inputs,
     ):
         noise = Model(stored := fit_glm(inner))
+    problem.notices += [n for n in about_survey(inner.design) if n not in problem.notices]
     table = noise.coefficients(0, noise.coefficient_count)
+    assert table.standard_errors is not None
     problem.tables["variance"] = {
         "name": table.names,
         "estimate": table.estimates,
@@ -65,9 +69,12 @@ def fit_unequal_variance(problem: Problem) -> Artifact:
 
 def _squared_residuals(model: Model, sigma: float, batch: Batch, rows: Rows) -> Batch:
     residuals = (batch.response - model.predict(rows, PredictOptions()).prediction) / sigma
-    return batch.working(np.maximum(precision(batch) * residuals**2, _LEAST), batch.frequency)
+    squares = precision(batch) * residuals**2
+    # A row that fits itself, such as the only one of its level, says nothing of the variance.
+    return batch.working(squares, batch.frequency).take(np.flatnonzero(squares > _NO_RESIDUAL))
 
 
 def _reweighed(noise: Model, batch: Batch, rows: Rows) -> Batch:
-    variances = noise.predict(rows, PredictOptions()).prediction
-    return replace(batch, weights=(1 if batch.weights is None else batch.weights) / variances)
+    variances = np.nan_to_num(noise.predict(rows, PredictOptions()).prediction, nan=1)
+    weights = 1 if batch.weights is None else batch.weights
+    return replace(batch, weights=weights / np.clip(variances, 1 / _WIDEST, _WIDEST))

@@ -17,13 +17,11 @@ class Collinearity:
     """Columns are weighted as in the fit, centred if it has an intercept, and within any absorbed
     effects. Aliased ones are left out."""
 
-    def __init__(self, inference: Artifact, names: list[str], slopes: np.ndarray) -> None:
+    def __init__(
+        self, stored: Artifact, classical: Covariance, names: list[str], slopes: np.ndarray
+    ) -> None:
         """`names` and `slopes` are those of the covariance's columns; NaN marks the aliased."""
-        self._stored = stored = inference.section("collinearity")
-        robust = "classical" in stored.header
-        self._root = Covariance(
-            stored.section("classical") if robust else inference.section("covariance")
-        )
+        self._stored, self._root = stored, classical
         self._live = np.flatnonzero(~np.isnan(slopes))
         self._names, self._slopes = [names[k] for k in self._live], slopes[self._live]
 

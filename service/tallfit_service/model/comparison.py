@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NoReturn
 
-from tallfit_service.design.design import Recipe
+from tallfit_service.design.design import Design
 from tallfit_service.design.expression import (
     Call,
     Column,
@@ -13,11 +13,12 @@ from tallfit_service.design.expression import (
     columns_in,
 )
 from tallfit_service.design.formula import Term, term_label
+from tallfit_service.design.grouping import Grouping
 from tallfit_service.errors import FailedPrecondition
 from tallfit_service.model.inference import f_test
 from tallfit_service.model.model import Model
 
-_HOLD_A_LINE = ("poly", "bs", "ns")  # bases whose span holds their argument
+_HOLD_A_LINE = ("center", "scale", "poly", "bs", "ns")  # functions whose span holds their argument
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ def compare(a: Model, b: Model) -> Comparison:
     ):
         rows = f"{small.statistics['rows']:,} and {large.statistics['rows']:,}"
         _refuse(
-            f"were not fitted to the same rows ({rows}); nulls in one's columns can do that",
+            f"were not fitted to the same rows ({rows}): compare their files, filters and notices",
             "DIFFERENT_ROWS",
         )
     for part in ("response", "weights", "frequency", "offset"):
@@ -47,8 +48,8 @@ def compare(a: Model, b: Model) -> Comparison:
             _refuse(f"differ in their {part}", "NOT_NESTED")
     if small.family != large.family or small.models_variance or large.models_variance:
         _refuse("differ in their family or their weights", "NOT_NESTED")
-    for term in _terms(small.recipe):
-        if not any(_within(term, other) for other in _terms(large.recipe)):
+    for term in [*[()] * small.recipe.intercept, *small.recipe.terms, *small.recipe.absorbed]:
+        if not _spanned(_canonical(small.design, term), large.design):
             _refuse(
                 f"are not nested: the larger lacks {term_label(term) or 'an intercept'}",
                 "NOT_NESTED",
@@ -58,6 +59,11 @@ def compare(a: Model, b: Model) -> Comparison:
     if not df or fall < -1e-7 * small.statistics["deviance"]:
         _refuse("have the same rank" if not df else "are not nested", "NOT_NESTED")
 
+    if small.robust and not large.robust:
+        _refuse(
+            "differ in their errors: the larger's are the ones used, and are not robust",
+            "NOT_NESTED",
+        )
     if large.robust:
         kept = {frozenset(term) for term in small.recipe.terms}
         extra = [term for term in large.recipe.terms if frozenset(term) not in kept]
@@ -84,36 +90,54 @@ def _refuse(problem: str, reason: str) -> NoReturn:
     raise FailedPrecondition(f"The two models {problem}.", reason)
 
 
-def _terms(recipe: Recipe) -> list[Term]:
-    absorbed = [tuple(Call("C", (variable,)) for variable in term) for term in recipe.absorbed]
-    return [*([()] * recipe.intercept), *recipe.terms, *absorbed]
+def _canonical(design: Design, term: Term) -> Term:
+    """Spell each category that has one level for each value as C(value)."""
+    absorbed = term in design.recipe.absorbed
+    spelt = []
+    for variable in term:
+        if variable in design.categories:
+            category = design.category(design.categories[variable])
+            plain = category.grouping == Grouping() and not category.is_list
+            variable = Call("C", (category.value,)) if plain else variable
+        elif absorbed:
+            variable = Call("C", (variable,))
+        spelt.append(variable)
+    return tuple(spelt)
 
 
-def _within(term: Term, larger: Term) -> bool:
-    """Say whether one term's columns lie in the span of another's, given an intercept."""
-    return all(any(_holds(outer, inner) for outer in larger) for inner in term) and (
-        len(term) == len(larger)
-        or all(_is_category(v) or any(_holds(v, i) for i in term) for v in larger)
-    )
+def _spanned(term: Term, design: Design) -> bool:
+    """Say whether the formulas show a term's columns to lie in the span of a design's."""
+    recipe = design.recipe
+    if not term and recipe.intercept:
+        return True
+    for larger in (_canonical(design, own) for own in (*recipe.terms, *recipe.absorbed)):
+        matches = [next((v for v in larger if _holds(v, inner)), None) for inner in term]
+        if None in matches or not all(_is_category(v) for v in larger if v not in matches):
+            continue
+        # A basis or a centred column holds another function only together with a constant.
+        shifted = [i for i, v in enumerate(matches) if v != term[i] and not _is_category(v)]
+        if all(_spanned(term[:i] + term[i + 1 :], design) for i in shifted):
+            return True
+    return False
 
 
-def _is_category(variable: Expression) -> bool:
-    return isinstance(variable, Call) and variable.function == "C"
+def _is_category(variable: Expression | None) -> bool:
+    return isinstance(variable, Call) and variable == Call("C", variable.arguments[:1])
 
 
 def _holds(outer: Expression, inner: Expression) -> bool:
     if outer == inner or not isinstance(outer, Call):
         return outer == inner
     argument = outer.arguments[0]
-    if outer.function == "C":  # one level for each value holds any function of that value
+    if _is_category(outer):  # one level for each value holds any function of that value
         return isinstance(argument, Column) and columns_in(inner) == [argument.name]
-    if outer.function in ("center", "scale", *_HOLD_A_LINE) and inner == argument:
+    if outer.function in _HOLD_A_LINE and inner == argument:
         return True
-    degrees = _degree(outer, argument), _degree(inner, argument)
-    return outer.function == "poly" and None not in degrees and degrees[0] >= degrees[1]  # type: ignore[operator]
+    larger, smaller = _degree(outer, argument), _degree(inner, argument)
+    return outer.function == "poly" and 0 < smaller <= larger
 
 
-def _degree(node: Expression, argument: Expression) -> int | None:
+def _degree(node: Expression, argument: Expression) -> int:
     match node:
         case Call("I", (Operation("**", (base, Literal(int(power)))),)) if (
             base == argument and power > 0

@@ -6,7 +6,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from tallfit_service.design.coding import Coding
-from tallfit_service.design.expression import label
+from tallfit_service.design.expression import Column, columns_in, label
+from tallfit_service.design.types import Kind
 from tallfit_service.errors import InvalidArgument, suggestion
 from tallfit_service.model.contrasts import Contrasts, Estimates
 from tallfit_service.model.linear import Linear
@@ -32,10 +33,18 @@ def level_effects(
 ) -> Effects:
     """Compare the mean row with every row moved to a level, and with every row at the reference."""
     coding = linear.coding
-    factor = _factor(coding, term)
-    order = coding.design.category(factor).order(coding.labels[factor])
-    reference, *names = coding.level_names(factor, order)
-    moves, possible = _moves(coding, means, factor, order)
+    if (flag := _flag(coding, term)) is not None:
+        reference, names, possible = "False", ["True"], np.ones(2, bool)
+        moves = sp.csr_array(
+            ([-means[flag], 1 - means[flag]], ([0, 1], [flag, flag])), (2, len(means))
+        )
+    else:
+        factor = _factor(coding, term)
+        order = coding.design.category(factor).order(coding.labels[factor])
+        # A level whose rows were all set aside cannot be the reference.
+        order = order[np.argsort(coding.shares(np.abs(means))[factor][order] == 0, kind="stable")]
+        reference, *names = coding.level_names(factor, order)
+        moves, possible = _moves(coding, means, factor, order)
     differences = moves[1:] - moves[np.zeros(len(names), np.intp)]
     differences = _in_model_order(coding, differences)
     found = contrasts.estimate(names, differences, level, possible=possible[1:] & possible[0])
@@ -55,6 +64,9 @@ def level_effects(
             replace(found, estimates=lift, standard_errors=errors, lower=lower, upper=upper),
         )
 
+    if coding.design.recipe.offset:
+        message = "With an offset the reference has no one mean to be relative to."
+        raise InvalidArgument(message, "BAD_OPTION", "relative")
     # The delta method, for a difference over the reference's mean.
     at_reference = means + moves[[0]].toarray()[0]
     base = linear.level + (at_reference - linear.centre) @ linear.effects
@@ -62,7 +74,15 @@ def level_effects(
     row = _in_model_order(coding, sp.csr_array(at_reference[None])).toarray()
     row[0, 0] = coding.design.recipe.intercept
     errors = contrasts.errors((differences.toarray() - np.nan_to_num(lift)[:, None] * row) / base)
-    return Effects(reference, contrasts.described(names, lift, errors, level))
+    return Effects(reference, contrasts.described(names, lift * np.sign(base), errors, level))
+
+
+def _flag(coding: Coding, term: str) -> int | None:
+    """Return the place of a boolean column that is a term and in no interaction."""
+    design, name = coding.design, term.replace("`", "")
+    uses = [own for own in design.recipe.terms if name in columns_in(*own)]
+    is_flag = uses == [(Column(name),)] and design.recipe.types[name].kind is Kind.BOOLEAN
+    return design.plain.index(name) if is_flag else None
 
 
 def _factor(coding: Coding, term: str) -> int:
@@ -70,7 +90,9 @@ def _factor(coding: Coding, term: str) -> int:
     used = {v: design.categories[v] for v in design.recipe.variables if v in design.categories}
     known = {label(design.category(f).value): f for f in used.values()}
     known |= {label(variable): factor for variable, factor in used.items()}
-    if (factor := known.get(term.replace("`", ""))) is None or factor in design.layout.multi:
+    if (factor := known.get(term.replace("`", ""))) in design.layout.multi:
+        raise InvalidArgument(f"{term} is a list, so it has no reference.", "UNKNOWN_TERM", "term")
+    if factor is None:
         hint = suggestion(term, known) or " For a number or a flag, fit it as C(...)."
         raise InvalidArgument(f"The model has no category {term!r}.{hint}", "UNKNOWN_TERM", "term")
     return factor

@@ -20,7 +20,7 @@ from tallfit_service.model.contrasts import Estimates
 from tallfit_service.model.linear import load_labels, save_labels
 from tallfit_service.model.model import Model
 from tallfit_service.model.predict import Predictions, PredictOptions
-from tallfit_service.model.tables import save_tables
+from tallfit_service.model.tables import Table, save_tables
 
 _SHARD_BYTES = 1 << 20  # groups are loaded this much at a time
 _LISTED = ("sigma", "r_squared", "penalty", "size", "components", "cv_error")
@@ -50,8 +50,13 @@ def save_groups(
             place[:] = len(shards) - 1, len(shards[-1]), model.header["coefficients"]
             _pack(model, shards[-1])
     fitted = [model.header for model in models if isinstance(model, Artifact)]
-    found = [model.header["statistics"] if isinstance(model, Artifact) else {} for model in models]
-    table = {"group": design.category(design.keys["by"]).names(labels), "rows": rows}
+    found: list[dict[str, float]] = [
+        model.header["statistics"] if isinstance(model, Artifact) else {} for model in models
+    ]
+    table: dict[str, Any] = {
+        "group": design.category(design.keys["by"]).names(labels),
+        "rows": rows,
+    }
     for name in _LISTED:
         if name in fitted[0]["statistics"]:
             table[name] = np.array([statistics.get(name, np.nan) for statistics in found], float)
@@ -129,7 +134,10 @@ class GroupedModel(Model):
         )
         raise FailedPrecondition(message, "GROUPED_MODEL")
 
-    _linear = _inference = _path = _estimability = property(_one_group_only)  # type: ignore[assignment]
+    _linear = _inference = _path = _estimability = property(_one_group_only)
+
+    def table(self, name: str) -> Table:
+        return super().table(name) if name == "groups" else self._one_group_only()
 
     def predict(self, rows: Rows, options: PredictOptions) -> Predictions:
         with np.errstate(all="ignore"):
@@ -171,15 +179,23 @@ class GroupedModel(Model):
         unknown = dict(zip(named.tolist(), reasons, strict=True))
         return dict.fromkeys(at[nulls].tolist(), f"{self.by} is null") | unknown
 
-    def coefficients(self, start: int, stop: int, **options: Any) -> Estimates:
-        if options.get("adjust"):
+    def coefficients(
+        self,
+        start: int,
+        stop: int,
+        level: float | None = None,
+        step: int | None = None,
+        adjust: str | None = None,
+        terms: Sequence[str] = (),
+    ) -> Estimates:
+        if adjust:
             self._one_group_only()
         ends = np.cumsum(counts := self._groups.arrays["places"][:, 2])
         pieces, names = [], []
         for code in np.flatnonzero((ends > start) & (ends - counts < stop) & (counts > 0)).tolist():
             first, member = int(ends[code] - counts[code]), self._member(code)
             assert member is not None
-            pieces.append(member.coefficients(max(start - first, 0), stop - first, **options))
+            pieces.append(member.coefficients(max(start - first, 0), stop - first, level, step))
             names += [f"{self.by}[{self._names[code]}]:{name}" for name in pieces[-1].names]
         columns = ([getattr(piece, f.name) for piece in pieces] for f in fields(Estimates)[1:])
         return Estimates(names, *(None if c[0] is None else np.concatenate(c) for c in columns))  # type: ignore[arg-type]

@@ -15,6 +15,7 @@ from tallfit_service.model.covariance import Covariance
 from tallfit_service.model.linear import Linear
 from tallfit_service.model.matrix import RowMatrix
 
+DEGENERATE = 1e-6  # a robust standard error under this share of the classical one is rounding
 _CHUNK_CELLS = 1 << 21
 
 
@@ -49,7 +50,9 @@ class Inference:
         self.df: float = np.inf if header["df"] is None else header["df"]
         self.sigma: float = np.nan if header["sigma"] is None else header["sigma"]
         self.robust = "classical" in header["collinearity"]
-        self.covariance = Covariance(stored.section("covariance"))
+        self.classical = self.covariance = Covariance(stored.section("covariance"))
+        if self.robust:
+            self.classical = Covariance(stored.section("collinearity").section("classical"))
 
     @staticmethod
     def save(
@@ -81,8 +84,9 @@ class Inference:
 
     @cached_property
     def standard_errors(self) -> np.ndarray:
-        errors = self.covariance.standard_errors[np.r_[0, self._slopes + 1]]
-        return np.where(np.r_[True, self.used], errors, np.nan)
+        errors = self.covariance.standard_errors
+        errors[errors < DEGENERATE * self.classical.standard_errors] = np.nan
+        return np.where(np.r_[True, self.used], errors[np.r_[0, self._slopes + 1]], np.nan)
 
     def p_values(self, t: np.ndarray) -> np.ndarray:
         return 2 * special.stdtr(self.df, -np.abs(t))
@@ -91,13 +95,15 @@ class Inference:
         check_level(level)
         return float(-special.stdtrit(self.df, (1 - level) / 2))
 
-    def _roots(self, positions: np.ndarray) -> np.ndarray:
-        roots = self.covariance.rows(np.r_[-1, self._slopes][positions])
-        roots[positions == 0] = self.covariance.at_zero
+    def _roots(self, positions: np.ndarray, covariance: Covariance) -> np.ndarray:
+        roots = covariance.rows(np.r_[-1, self._slopes][positions])
+        roots[positions == 0] = covariance.at_zero
         return roots
 
     def covariances(self, positions: np.ndarray) -> np.ndarray:
-        return self.covariance.times(self._roots(positions))[:, np.r_[0, self._slopes + 1]]
+        return self.covariance.times(self._roots(positions, self.covariance))[
+            :, np.r_[0, self._slopes + 1]
+        ]
 
     def variances(self, rows: RowMatrix) -> np.ndarray:
         """Return the variance of the fit at each row."""
@@ -115,17 +121,23 @@ class Inference:
         return covariance.scale**2 * out
 
     def roots_of(self, contrasts: sp.csr_array) -> np.ndarray:
-        """Return rows whose products are the contrasts' covariances."""
+        """Return rows whose products are the contrasts' covariances; NaN if there is none."""
         self._need_residuals()
         used = np.unique(contrasts.indices)
-        return self.covariance.scale * (contrasts[:, used] @ self._roots(used))
+        roots = self.covariance.scale * (contrasts[:, used] @ self._roots(used, self.covariance))
+        if self.robust:
+            usual = self.classical.scale * (contrasts[:, used] @ self._roots(used, self.classical))
+            roots[np.linalg.norm(roots, axis=1) < DEGENERATE * np.linalg.norm(usual, axis=1)] = (
+                np.nan
+            )
+        return roots
 
     def wald(self, contrasts: sp.csr_array, gaps: np.ndarray) -> Test:
         """Test independent contrasts, whose estimates are `gaps` away from the hypothesis."""
         roots = self.roots_of(contrasts)
-        triangle = np.linalg.qr(roots.T, mode="r")
+        triangle = np.asarray(np.linalg.qr(roots.T, mode="r"))
         floors = 1e-7 * np.linalg.norm(roots, axis=1) * self.robust
-        if len(triangle) < len(gaps) or (np.abs(triangle.diagonal()) <= floors).any():
+        if len(triangle) < len(gaps) or not (np.abs(triangle.diagonal()) > floors).all():
             message = (
                 f"The covariance of these {len(gaps)} contrasts is singular, so they cannot be "
                 "tested jointly: there are too few clusters, or no residuals."
@@ -159,13 +171,18 @@ def f_test(wald: float, df: int, df_denominator: float) -> Test:
     return Test(f, float(special.fdtrc(df, df_denominator, f)), df, df_denominator)
 
 
-def wald_statistic(covariance: np.ndarray, estimates: np.ndarray) -> float:
-    """Return estimates' inv(covariance) estimates, or NaN if the covariance is singular."""
+def wald_statistic(covariance: np.ndarray, estimates: np.ndarray, scale: float) -> float:
+    """Return estimates' inv(covariance) estimates, or NaN if the covariance is singular.
+
+    Under equal variances it would be scale^2 times the identity.
+    """
     try:
         factor = np.linalg.cholesky(covariance)
     except np.linalg.LinAlgError:
         return np.nan
-    if (factor.diagonal() ** 2 <= 1e-12 * covariance.diagonal()).any():
+    if (
+        factor.diagonal() ** 2 <= DEGENERATE**2 * np.maximum(covariance.diagonal(), scale**2)
+    ).any():
         return np.nan
     return float(np.sum(scipy.linalg.solve_triangular(factor, estimates, lower=True) ** 2))
 

@@ -68,7 +68,9 @@ class Model:
         self.response = label(recipe.response) if recipe.response else ""
         self._variance = Model(artifact.section("noise")) if "noise" in header else None
         self.models_variance = self._variance is not None
-        self.inputs = self._kinds(design.inputs) | (self._variance.inputs if self._variance else {})
+        self.inputs: dict[str, str] = self._kinds(design.inputs) | (
+            self._variance.inputs if self._variance else {}
+        )
         self.tables = [*header.get("tables", ()), *["effects"] * bool(design.absorbed)]
         self.tables += ["columns", "correlation"] * ("inference" in header)
         self._skip = int(not _has_intercept(recipe))  # vectors below always start with an intercept
@@ -168,7 +170,7 @@ class Model:
             predictor = replace(predictor, linear=self._linear_at(options.step))
         result: Predictions = predictor.predict(rows, options)
         if options.scale == "original":
-            return self._retransformed(result, options)
+            return self._retransformed(result, rows, options)
         if self.family == "gaussian" or options.scale == "link":
             return result
         with np.errstate(over="ignore"):
@@ -177,9 +179,14 @@ class Model:
                     setattr(result, name, FAMILIES[self.family].mean(values))
         return result
 
-    def _retransformed(self, result: Predictions, options: PredictOptions) -> Predictions:
-        logarithm, factor = logarithm_of(self.recipe.response), self.statistics.get("smearing")
-        if not (logarithm and factor) or options.step not in (None, self.chosen_step):
+    def _retransformed(
+        self, result: Predictions, rows: Rows, options: PredictOptions
+    ) -> Predictions:
+        logarithm = logarithm_of(self.recipe.response)
+        factor: Any = self.statistics.get("smearing")
+        if logarithm and self._variance:  # no one factor serves, so take the noise to be normal
+            factor = np.exp(logarithm.rate**2 * self._noise(rows) / 2)
+        if not logarithm or factor is None or options.step not in (None, self.chosen_step):
             message = (
                 "scale='original' needs a linear model of log(y) or log1p(y), at its chosen step."
             )
@@ -212,9 +219,8 @@ class Model:
         if adjust is None:
             return found
         counted = np.r_[False, contrasts.columns_of(terms) if terms else self._inference.used]
-        p_values = contrasts.described(
-            [], np.where(counted, estimates, np.nan), errors, None
-        ).p_values
+        with np.errstate(all="ignore"):
+            p_values = self._inference.p_values(np.where(counted, estimates, np.nan) / errors)
         return replace(found, p_values=adjusted(p_values, adjust)[start:stop])
 
     def covariance(self, start: int, stop: int) -> np.ndarray:
@@ -242,7 +248,12 @@ class Model:
     def collinearity(self) -> Collinearity:
         used = self._inference.used
         names = [name for name, kept in zip(self._linear.coding.names(), used, strict=True) if kept]
-        return Collinearity(self._stored.section("inference"), names, self._estimates()[1:][used])
+        return Collinearity(
+            self._stored.section("inference").section("collinearity"),
+            self._inference.classical,
+            names,
+            self._estimates()[1:][used],
+        )
 
     def test(self, hypotheses: Sequence[str], terms: Sequence[str] = ()) -> Test:
         return self._contrasts.test(hypotheses, terms)
@@ -253,6 +264,8 @@ class Model:
     def table(self, name: str) -> Table:
         if name not in self.tables:
             known = suggestion(name, self.tables) or f" It has: {', '.join(self.tables) or 'none'}."
+            if name in ("residuals", "binned_residuals", "leverage", "cooks_distance"):
+                known = " Fit with diagnose=True."
             raise NotFound(f"The model has no table {name!r}.{known}", "UNKNOWN_TABLE", "name")
         if name == "effects":
             return absorbed_effects(self._linear)

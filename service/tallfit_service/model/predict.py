@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from tallfit_service.design import arrow
 from tallfit_service.design.rows import Rows
+from tallfit_service.errors import InvalidArgument
 from tallfit_service.model.estimability import Estimability
 from tallfit_service.model.inference import Inference, check_level
 from tallfit_service.model.linear import Linear
@@ -27,6 +28,11 @@ class PredictOptions:
 
     def __post_init__(self) -> None:
         check_level(self.level)
+        for name in ("interval", "unseen", "scale"):
+            if isinstance(number := getattr(self, name), int):  # not in this version's enum
+                raise InvalidArgument(f"{name} cannot be {number}.", "BAD_OPTION", name)
+        if self.level != 0.95 and self.interval is None:
+            raise InvalidArgument("level applies only with an interval.", "BAD_OPTION", "level")
 
 
 @dataclass
@@ -99,7 +105,7 @@ class Predictor:
             )
             values[answered] += 0 if offset is None else offset[answered]
         if self.estimability:
-            why = "not estimable: it breaks a relation between columns that held in training"
+            why = "not estimable: a level was set aside, or a relation between columns is broken"
             strays = answered[~self.estimability.holds(matrix, linear.origin)]
             result.reasons |= dict.fromkeys(strays.tolist(), why)
         for row in np.flatnonzero(~np.isfinite(values)).tolist():

@@ -12,7 +12,7 @@ class Logarithm(NamedTuple):
     rate: float  # the natural log of its base
     added: float = 0.0  # to y, before the log
 
-    def undo(self, values: np.ndarray, factor: float) -> np.ndarray:
+    def undo(self, values: np.ndarray, factor: np.ndarray | float) -> np.ndarray:
         with np.errstate(over="ignore"):
             return factor * np.exp(self.rate * values) - self.added
 

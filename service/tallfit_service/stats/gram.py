@@ -101,7 +101,8 @@ class Gram:
         dense, coded = np.flatnonzero(columns < width), np.flatnonzero(columns >= width)
         levels, numbers = columns[coded] - width, columns[dense]
         rows, cols = np.meshgrid(coded, dense, indexing="ij")
-        cells = [(rows.ravel(), cols.ravel(), self._border[np.ix_(levels, numbers)].ravel())]
+        cells: list[tuple[np.ndarray, ...]] = []
+        cells += [(rows.ravel(), cols.ravel(), self._border[np.ix_(levels, numbers)].ravel())]
         i, j = np.triu_indices(len(dense))
         cells.append((dense[i], dense[j], self._dense[numbers[i], numbers[j]]))
         cells += self._cells_among(columns)

@@ -124,7 +124,11 @@ def add_moments(
     width, n = dense.shape
     size = sums.shape[1]
     tile, weighted = tiles[0], tiles[1 if len(weights) else 0]
-    step = len(tile) // size
+    step, single, count = len(tile) // size, np.empty(len(blocks), np.int64), 0
+    for b in range(len(blocks)):
+        single[count] = b
+        count += blocks[b, 0] >= 0
+    places, scales = np.empty(step * count, np.int64), np.ones(step * count)
     for first in range(0, n, step):
         rows = min(step, n - first)
         for j in range(width):
@@ -140,14 +144,19 @@ def add_moments(
                     _store(weighted, at, _fma(_zero(), weight, _load(tile, at)))
         if len(gram):
             _add_outer_products(gram, tile, weighted, rows)
-        for b in range(len(blocks)):
-            factor, product, start = blocks[b, 0], blocks[b, 1], starts[b]
-            for j in range(0, width + 1 if factor >= 0 else 0, LANES):
-                for r in range(rows):
-                    i = np.uint64(first + r)
-                    x = 1.0 if product < 0 else dense[np.uint64(product), i]
-                    level = start + codes[np.uint64(factor), i]
-                    _add(sums, level * size + j, x, _load(weighted, r * size + j))
+        for k in range(count):
+            factor, product, start = blocks[single[k], 0], blocks[single[k], 1], starts[single[k]]
+            for r in range(rows):
+                i, entry = np.uint64(first + r), np.uint64(r * count + k)
+                places[entry] = (start + codes[np.uint64(factor), i]) * size
+                if product >= 0:
+                    scales[entry] = dense[np.uint64(product), i]
+        # Rows often share a level, and then wait on each other; taking the blocks in turn hides it.
+        for r in range(rows if count else 0):
+            for j in range(0, width + 1, LANES):
+                vector = _load(weighted, r * size + j)
+                for at in range(r * count, (r + 1) * count):
+                    _add(sums, places[np.uint64(at)] + j, scales[np.uint64(at)], vector)
 
 
 @njit(cache=True, nogil=True)

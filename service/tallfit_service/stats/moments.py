@@ -11,8 +11,8 @@ from tallfit_service.stats.accumulator import Relabel
 from tallfit_service.stats.batch import CONSTANT, Batch, Block, Layout, aligned_empty, aligned_zeros
 from tallfit_service.stats.tables import DENSE_CELLS, ONES, Cells, Table, room
 
-_BLAS_WIDTH = 128  # from this many dense columns on, syrk beats the fused kernel
-_TILE_BYTES = 32 << 10
+_BLAS_WIDTH = 768  # from this many dense columns on, syrk beats the fused kernel
+_TILE_BYTES = 16 << 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,7 +138,7 @@ class MomentsAccumulator:
         starts: np.ndarray,
         with_gram: bool,
     ) -> None:
-        rows = max(min(max(_TILE_BYTES // (8 * self._size), 32), len(target)), 1)
+        rows = max(min(max(_TILE_BYTES // (8 * self._size), 64), len(target)), 1)
         kernels.add_moments(
             dense,
             np.require(target, requirements=["C", "W"]),

@@ -22,14 +22,11 @@ class Stacked(NamedTuple):
     def by_group(self, layout: Layout, sizes: tuple[int, ...]) -> dict[Key, Moments]:
         used = layout.width + 1
         sums = np.empty((0, used))
-        return {
-            (group, -1): Moments(
-                layout, sizes, *counts, shift, symmetric(gram[:used, :used]), sums, {}
-            )
-            for group, (counts, shift, gram) in enumerate(
-                zip(self.counts.tolist(), *self[1:], strict=True)
-            )
-        }
+        found = {}
+        for group, (rows, logs) in enumerate(self.counts.tolist()):
+            shift, gram = self.shifts[group], symmetric(self.grams[group, :used, :used])
+            found[group, -1] = Moments(layout, sizes, rows, logs, shift, gram, sums, {})
+        return found
 
 
 class StackedAccumulator:

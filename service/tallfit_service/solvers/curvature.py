@@ -47,7 +47,8 @@ class Curvature:
 
     def take(self, columns: np.ndarray) -> "Curvature":
         if self.is_dense:
-            return Curvature(self.entries[np.ix_(columns, columns)], self.centre[columns])
+            entries = self.entries.take(columns, axis=0).take(columns, axis=1)
+            return Curvature(entries, self.centre[columns])
         return Curvature(self.entries[columns][:, columns], self.centre[columns])
 
     def dense(self) -> np.ndarray:

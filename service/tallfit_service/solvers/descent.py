@@ -19,7 +19,7 @@ from tallfit_service.solvers.triangular import Compute
 
 MAX_SWEEPS = 100_000
 
-_SWEEPS = 40  # between Newton steps, which cost about as much
+_SWEEPS = 20  # between Newton steps, which cost about as much
 _WORK = 200_000_000  # entries of A that one call of the kernel may read; it cannot be cancelled
 _FEW = 400  # columns, below which a working set saves less than it costs
 

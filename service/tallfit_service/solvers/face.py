@@ -13,7 +13,8 @@ from tallfit_service.solvers.curvature import Curvature
 from tallfit_service.solvers.penalties import Kind, Penalty
 from tallfit_service.solvers.triangular import Compute
 
-_DIRECT = 1_500  # columns, beyond which conjugate gradients replace a dense solve
+_FEW = 200  # columns, beyond which conjugate gradients are tried first
+_DIRECT = 3_000  # columns of a dense matrix, up to which a factor takes over if they stall
 _STIFF = 1e7  # times the loss's curvature: the spring that holds a group's largest values equal
 _LEAST_DAMPING = 1e-13
 _STEPS = 8
@@ -27,6 +28,7 @@ class FaceSearch:
     strength: float
     compute: Compute
     damping: float = 1e-9  # as a share of the diagonal
+    stalled: bool = False
 
     def improve(self, b: np.ndarray) -> np.ndarray:
         """Return a point no worse than b. A step that leaves the face is followed by another."""
@@ -50,7 +52,7 @@ class FaceSearch:
         force, bend, radial = _expansion(penalty, self.strength, b, pull, diagonal)
         bend = bend + self.damping * diagonal
         total = diagonal + np.maximum(bend, 0)
-        if len(free) <= (_DIRECT if matrix.is_dense else _DIRECT // 3):
+        if len(free) <= (_DIRECT if self.stalled and matrix.is_dense else _FEW):
             return _solve(matrix.dense(), penalty, bend, radial, total, force[:, None])[:, 0]
 
         def product(v: np.ndarray) -> np.ndarray:
@@ -66,7 +68,9 @@ class FaceSearch:
         hessian, inverse = (
             LinearOperator(matrix.entries.shape, f, dtype=float) for f in (product, precondition)
         )
-        return cg(hessian, force, rtol=1e-3, maxiter=100, M=inverse)[0]
+        step, unfinished = cg(hessian, force, rtol=1e-3, maxiter=100, M=inverse)
+        self.stalled |= bool(unfinished)
+        return step
 
     def _cut_back(
         self, b: np.ndarray, step: np.ndarray, pull: np.ndarray

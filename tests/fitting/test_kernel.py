@@ -190,16 +190,34 @@ def test_categories_nulls_and_unseen_levels(client, tmp_path):
     options = {"method": "kernel_ridge", "sigma": 2.0, "penalty": 0.01}
     model = client.fit(write(tmp_path, frame), "y ~ x + g", **options)
     x = np.c_[frame.x, pd.get_dummies(frame.g)].astype(float)  # blue, green, red
-    new = np.array([[1.0, 0, 0, 1], [1, 0, 0, 0], [1, *x[:, 1:].mean(axis=0)]])
+    new = np.c_[np.ones(3), np.eye(3)]
     scaled = [(points - x.mean(axis=0)) / x.std(axis=0) for points in (x, new)]
     expected = dual(scaled[0], frame.y, np.ones(120), 0.01, scaled[1], 1 / 8)
+    average = x[:, 1:].mean(axis=0) @ expected
     rows = {"x": [None, 1.0, 1.0], "g": ["red", "red", "pink"]}
-    assert_allclose(predicted(model, rows), [np.nan, *expected[:2]])
-    assert_allclose(predicted(model, rows, unseen="average")[2], expected[2])
+    assert_allclose(predicted(model, rows), [np.nan, expected[2], average])
+    assert_allclose(predicted(model, rows, unseen="average")[2], average)
     null, known, unseen = model.predict(rows)["reason"].to_pylist()
     assert null == "x is null" and known is None and "'pink'" in unseen
     with pytest.raises(tallfit.TallfitError, match="gaussian_process"):
         model.predict(rows, interval="confidence")
+
+
+def test_unseen_levels_in_an_interaction_average_the_known_ones(client, tmp_path):
+    frame = shop(120)
+    options = {"method": "gaussian_process", "sigma": 2.0}
+    model = client.fit(write(tmp_path, frame), "y ~ x + g * h", **options)
+    known = frame[["g", "h"]].drop_duplicates().assign(x=1.0)
+    shares = [known[c].map(frame[c].value_counts(normalize=True)) for c in "gh"]
+    found = model.predict({"x": [1.0], "g": ["pink"], "h": ["up"]}, interval="confidence")
+    assert_allclose(found["prediction"], (shares[0] * shares[1]) @ predicted(model, known))
+    assert found["upper"][0].as_py() > found["prediction"][0].as_py()
+
+
+def test_repeated_rows_that_hide_the_noise_get_a_notice(client, small):
+    for option in ("frequency", "weights"):
+        model = client.fit(small[1], "y ~ a + b", method="gaussian_process", **{option: "f"})
+        assert ("passes through every row" in str(model.notices)) == (option == "frequency")
 
 
 @pytest.mark.parametrize("method", ["kernel_ridge", "gaussian_process", "svr"])

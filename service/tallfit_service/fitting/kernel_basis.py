@@ -42,6 +42,11 @@ _PARAMETERS = {
     "coef0": ["polynomial", "sigmoid"],
     "gamma": ["sigmoid"],
 }
+_INTERPOLATES = (
+    "The fit passes through every row: rows that repeat exactly, or have a frequency, look free of "
+    "noise to the tuning. If there is noise, drop the repeats, use weights in place of frequency, "
+    "or give sigma and penalty."
+)
 _NO_INFERENCE = (
     "A kernel model has no coefficient for each column, so no standard errors or tests. "
     "For intervals on its predictions, fit with method='gaussian_process'."
@@ -120,6 +125,9 @@ class Basis:
         columns = dict(zip(coding.names(), original, strict=True))
         problem.tables["centres"] = columns | {"(coefficient)": coefficients[chosen]}
         problem.notices.append(self._notice())
+        repeats = self.centre_of_row is not None and steps.observations > len(features)
+        if repeats and spec.penalty is None and found["r_squared"] > 0.9999:
+            problem.notices.append(Notice("kernel_interpolates", _INTERPOLATES))
         model = problem.save(
             steps.linear(coding, chosen),
             self.gram.squares,

@@ -15,7 +15,7 @@ from tallfit_service.model.path import step_index
 from tallfit_service.model.predict import Predictions, PredictOptions
 from tallfit_service.model.reasons import Reasons
 from tallfit_service.stats.batch import Batch
-from tallfit_service.stats.kernel_features import Features, Inputs, Kernel, chunks
+from tallfit_service.stats.kernel_features import CHUNK_ROWS, Features, Inputs, Kernel, chunks
 
 
 def save_kernel(
@@ -72,15 +72,23 @@ class KernelPredictor:
             level = path.arrays["levels"][step]
         posterior = self._posterior if options.interval else None
         batch, answered, reasons = self._encoded(rows, options)
-        values, variances = np.full((2, rows.count), np.nan)
+
+        def moments(chunk: Batch) -> np.ndarray:
+            similarities = self._features.at(points := self._points(chunk))
+            means = self._coefficients[step] @ similarities + level
+            spread = self._variances(points, similarities) if posterior else np.zeros(len(means))
+            return np.array([means + (0 if chunk.offset is None else chunk.offset), spread])
+
+        values, variances = found = np.full((2, rows.count), np.nan)
+        mixed = (batch.codes[self._categories] < 0).any(axis=0)
         with np.errstate(over="ignore", invalid="ignore"):
-            for chunk in chunks(batch):
-                points, at = self._points(chunk, options), answered[chunk.row_numbers]
-                similarities = self._features.at(points)
-                values[at] = self._coefficients[step] @ similarities + level
-                values[at] += 0 if chunk.offset is None else chunk.offset
-                if posterior:
-                    variances[at] = self._variances(points, similarities)
+            for chunk in chunks(batch.take(np.flatnonzero(~mixed))):
+                found[:, answered[chunk.row_numbers]] = moments(chunk)
+            for row in np.flatnonzero(mixed).tolist():
+                copies, shares = self._with_known_levels(batch, row)
+                means, spreads = moments(copies)
+                values[answered[row]] = mean = shares @ means
+                variances[answered[row]] = shares @ (spreads + (means - mean) ** 2)
         for row in answered[~np.isfinite(values[answered])].tolist():
             values[row], reasons[row] = np.nan, "the prediction overflows"
         if posterior is None:
@@ -101,22 +109,49 @@ class KernelPredictor:
         reasons = Reasons(encoder, rows, codes, lists)
         lost = reasons.incomplete(dense, offset)
         unseen = reasons.unseen(lost, options.unseen)
-        assumed = {row: f"{why}, whose indicators are all 0" for row, why in unseen.items()}
+        assumed = {
+            row: f"{why}, which is given no effect of its own" for row, why in unseen.items()
+        }
         answered = np.delete(np.arange(rows.count), list(lost))
         batch = Batch(dense, codes, self._linear.coding.sizes, offset=offset, lists=lists)
         batch = replace(batch.take(answered), selection=None)
         return batch, answered, reasons.substituted() | assumed | lost
 
-    def _points(self, batch: Batch, options: PredictOptions) -> np.ndarray:
+    @cached_property
+    def _categories(self) -> list[int]:
+        """The factors of which a row has just one level."""
+        design = self._linear.coding.design
+        return [f for f in design.categories.values() if f not in design.layout.multi]
+
+    @cached_property
+    def _shares(self) -> dict[int, np.ndarray]:
+        arrays = self._stored.arrays
+        return {int(k.split("/")[1]): arrays[k] for k in arrays if k.startswith("shares/")}
+
+    def _with_known_levels(self, batch: Batch, row: int) -> tuple[Batch, np.ndarray]:
+        """Return copies of a row with known levels in place of its unseen ones, and their shares.
+
+        Indicators at 0, or at their means, would put the row far from every centre.
+        """
+        coding, codes, shares = self._linear.coding, batch.codes[:, [row]], np.ones(1)
+        for factor in (f for f in self._categories if batch.codes[f, row] < 0):
+            products = np.outer(shares, self._shares[factor])
+            likeliest = np.argsort(-products, axis=None, kind="stable")[:CHUNK_ROWS]
+            copy, level = np.unravel_index(likeliest, products.shape)
+            codes, shares = codes.take(copy, axis=1), products[copy, level]
+            codes[factor] = level
+        for factor in set(range(len(codes))) - coding.design.layout.multi:
+            codes[factor] = coding.combine(factor, dict(enumerate(codes)))
+        if (seen := shares * (codes >= 0).all(axis=0)).any():  # prefer combinations that had rows
+            shares = seen
+        return replace(batch.take(np.full(len(shares), row)), codes=codes), shares / shares.sum()
+
+    def _points(self, batch: Batch) -> np.ndarray:
         if batch.codes.min(initial=0) >= 0:
             return self._features.inputs.of(batch)
-        arrays, shares = self._stored.arrays, None
-        if options.unseen == "average":
-            shares = {int(k.split("/")[1]): arrays[k] for k in arrays if k.startswith("shares/")}
-        matrix = RowMatrix.of(self._linear, batch.dense, batch.codes, shares, batch.lists)
-        return self._features.inputs.scaled(
-            (matrix.known + matrix.mixing @ matrix.mixtures).T.toarray()
-        )
+        # An unseen combination of levels, or an unseen item of a list, has no indicator.
+        matrix = RowMatrix.of(self._linear, batch.dense, batch.codes, lists=batch.lists)
+        return self._features.inputs.scaled(matrix.known.T.toarray())
 
     def _variances(self, points: np.ndarray, similarities: np.ndarray) -> np.ndarray:
         header, arrays = self._posterior.header, self._posterior.arrays

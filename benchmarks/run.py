@@ -52,7 +52,7 @@ def compare(name: str, job: Job, args: argparse.Namespace) -> bool:
     for peer in () if args.no_peers else job.peers:
         script = HERE / "own_peers.py" if job.own_peers else SUITES / "peers.py"
         runs = [measure([script, job.peer_job, peer, data], args.timeout)]
-        while len(runs) < 3 and runs[0].get("seconds", 99) < 30:
+        while len(runs) < 3 and runs[0].get("seconds", 99) < 10:
             runs.append(measure([script, job.peer_job, peer, data], args.timeout))
         rows[peer] = min(runs, key=lambda run: run.get("seconds", float("inf")))
     if args.tenfold:
@@ -73,6 +73,8 @@ def compare(name: str, job: Job, args: argparse.Namespace) -> bool:
         ratio = peers[best]["seconds"] / ours["seconds"]
         checks[f"{ratio:.1f}x {best}; the goal is {job.goal}x"] = ratio >= job.goal
         checks["the answers agree"] = all(job.agrees(ours, row) for row in peers.values())
+    elif job.peers and not args.no_peers:
+        checks["some peer gave an answer to compare with"] = False
     if job.baseline:
         plain = measure([HERE / "contender.py", job.baseline, data, "3"], 3600)["seconds"]
         ratio = ours["seconds"] / plain

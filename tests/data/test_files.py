@@ -113,6 +113,7 @@ def test_times_count_seconds_and_days_in_any_unit(client, tmp_path):
         datetime.date(1970, 1, 11),
     )
     wanted = expected.params @ [1, moment.timestamp(), 10]
+    assert "should be a date" in refusal(model.predict, {"t": [moment], "d": [20240131]})
     for row in (
         {"t": [moment], "d": [day]},
         {"t": ["2023-11-20T10:00+01:00"], "d": ["1970-01-11"]},

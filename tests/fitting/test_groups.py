@@ -32,7 +32,7 @@ def test_least_squares(client, data, formula):
     model = job.wait()
     assert job.progress.pass_number == 1
     assert model.groups == [str(k) for k in range(25)]
-    assert "99 (too few rows: 2)" in model.notices[-1]
+    assert "99 (too few rows: 2)" in model.notices[0]
     got = model.predict(FRAME, interval="confidence").to_pandas()
     for k, rows in FRAME[FRAME.shop < 25].groupby("shop"):
         expected = reference(formula, rows, rows.w)
@@ -75,3 +75,4 @@ def test_rows_and_questions_with_no_group(client, data):
     with pytest.raises(tallfit.NotFound, match="Did you mean 'east'"):
         model.group("East")
     assert "too few rows" in refusal(client.fit, data, "y ~ x + z", by="u")
+    assert "likewise in 3 others" in client.fit(data, "y ~ x + z + total", by="h").notices[0]

@@ -151,3 +151,14 @@ def test_inference_uses_only_rows_that_took_no_part_in_selection(client, tmp_pat
 )
 def test_bad_tuning(client, data, options, words):
     assert words in refusal(client.fit, data, FORMULA, method="lasso", **options)
+
+
+def test_components_of_unscaled_columns_keep_their_digits(client, tmp_path):
+    data = write(tmp_path, FRAME.assign(u=FRAME.u * 1e9, twice=2 * FRAME.x))
+    model = client.fit(data, "y ~ x + z + u + twice", method="pcr", components=3, standardize=False)
+    assert model.statistics["rss"] == pytest.approx(reference("y ~ x + z + u", FRAME).ssr)
+
+
+def test_a_level_that_only_the_test_rows_have_is_not_predicted(client, data):
+    model = client.fit(data, "y ~ x + g", method="stepwise", test="g == 'red'")
+    assert model.predict({"x": [0.0, 0.0], "g": ["blue", "red"]})["prediction"].null_count == 1

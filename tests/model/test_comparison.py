@@ -141,3 +141,26 @@ def test_as_many_rows_are_not_the_same_rows(client, tmp_path):
         client.fit(data, "y ~ x", where="i > 0").compare(
             client.fit(data, "y ~ x + g", where="i != 1")
         )
+
+
+def test_effects_do_not_follow_the_weights_of_the_fit(client, tmp_path):
+    random = np.random.default_rng(0)
+    x, treated = random.normal(size=40_000), random.random(40_000) < 0.5
+    y = 2 * x + treated * (1 + x) + random.normal(size=len(x)) * np.exp(x)
+    data = write(tmp_path, {"x": x, "g": np.where(treated, "b", "a"), "y": y})
+    assert client.fit(data, "y ~ g * x", variance="x").effect("g")["b"].estimate == pytest.approx(
+        1, abs=0.05
+    )
+
+
+def test_a_binomial_effect_is_in_the_probability(client, data):
+    expected = sm.Logit(*matrices("b ~ g + z", FRAME)).fit(disp=0, tol=1e-12)
+    base, red = mean_row("b ~ g + z", "blue"), mean_row("b ~ g + z", "red")
+    p, q = expected.predict(np.array([base, red]))
+    gradient = q * (1 - q) * red / p - q * (1 - p) * base / p
+    model = client.fit(data, "b ~ g + z", family="binomial")
+    assert model.effect("g")["red"].estimate == pytest.approx(q - p)
+    lift = model.effect("g", relative=True)["red"]
+    assert (lift.estimate, lift.standard_error) == pytest.approx(
+        (q / p - 1, np.sqrt(gradient @ expected.cov_params() @ gradient)), rel=1e-5
+    )

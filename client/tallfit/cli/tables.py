@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-from pyarrow import compute, csv, fs, parquet
+from pyarrow import compute, csv, dataset, fs, parquet
 
 from tallfit.errors import InvalidArgument, suggestion
 
+_READ_AS_TEXT = ("text", "list", "date", "timestamp")  # else 007 and 20240131 become integers
 _BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
 _PARSERS: dict[str, Callable[[str], Any]] = {
     "number": float,
@@ -34,6 +35,10 @@ def read(words: list[str], inputs: Mapping[str, str]) -> pa.Table | dict[str, li
         if ".csv" in (suffix.lower() for suffix in path.suffixes):
             return _read_csv(path, inputs)
         data = parquet.ParquetDataset(path, filesystem=fs.LocalFileSystem())
+        if keys := data.partitioning and data.partitioning.schema:
+            fields = [f.with_type(pa.string()) if inputs.get(f.name) == "text" else f for f in keys]
+            hive = dataset.partitioning(pa.schema(fields), flavor="hive")
+            data = parquet.ParquetDataset(path, filesystem=fs.LocalFileSystem(), partitioning=hive)
         complete = inputs and set(inputs) <= set(data.schema.names)
         return data.read(list(inputs) if complete else None)
     except pa.ArrowException as error:
@@ -43,7 +48,7 @@ def read(words: list[str], inputs: Mapping[str, str]) -> pa.Table | dict[str, li
 def _read_csv(path: Path, inputs: Mapping[str, str]) -> pa.Table:
     with csv.open_csv(path) as reader:
         kinds = {name: inputs.get(_spelling(name, inputs)) for name in reader.schema.names}
-    labels = {name: pa.string() for name, kind in kinds.items() if kind in ("text", "list")}
+    labels = {name: pa.string() for name, kind in kinds.items() if kind in _READ_AS_TEXT}
     table = csv.read_csv(path, convert_options=csv.ConvertOptions(column_types=labels))
     for index, (name, column) in enumerate(zip(table.column_names, table.columns, strict=True)):
         if name in labels:  # NA is null in a column of numbers, but here it may be a label

@@ -211,6 +211,7 @@ class Category:
             return
         for position, _ in self._specials_in(labels):
             labels = pa.concat_arrays([labels[:position], labels[position + 1 :]])
+        some: pa.Array
         for some in (labels[:3], labels):  # the first labels nearly always settle it
             labels = some.filter(pc.invert(pc.match_substring_regex(some, _NO_NUMBER)))
             if np.isnan(Text(labels, np.arange(len(labels))).numbers()).any():

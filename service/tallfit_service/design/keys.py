@@ -6,6 +6,7 @@ import numpy as np
 
 from tallfit_service.design.rows import Numbers
 from tallfit_service.design.types import ColumnType, Kind
+from tallfit_service.errors import InvalidArgument
 
 NO_KEY = np.iinfo(np.int64).min  # for a null, or a fraction where levels are whole
 
@@ -31,6 +32,10 @@ def _keys(numbers: Numbers, column: ColumnType) -> np.ndarray:
     elif numbers.ticks != 1:
         values = np.floor(numbers.floats())
     keys = values.astype(np.int64, copy=False)
+    mixed = values.dtype == np.uint64 and not column.unsigned
+    if mixed and (keys < 0).any(where=True if numbers.nulls is None else ~numbers.nulls):
+        message = "A category has values past 2**63 in some files, and is signed in others."
+        raise InvalidArgument(message, "CONFLICTING_TYPES", "data")
     return np.where(keys == values, keys, NO_KEY) if values.dtype.kind == "f" else keys
 
 

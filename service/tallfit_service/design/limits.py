@@ -35,7 +35,7 @@ class WidthLimit:
         else:
             return
         width, _, part = max(counts, key=lambda count: count[0])
-        size = f"The formula has {len(design.products):,} numeric columns."
+        size = f"The model has at least {sum(count[0] for count in counts):,} columns."
         if part.factor != CONSTANT and width >= len(design.products):
             for member in design.members(part.factor):
                 design.category(member).refuse_numbers_as_text(levels[member].labels)

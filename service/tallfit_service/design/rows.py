@@ -66,6 +66,7 @@ class Rows:
     count: int
     names: Sequence[str]
     field = "rows"  # the request field to blame
+    first_row = 0  # of these, in their file or stream
     place = ""  # " in FILE", for messages
     selection: np.ndarray | None = None  # which entries of the arrays are the rows
 
@@ -87,6 +88,7 @@ class Rows:
         if len(spellings) != 1:
             problem = f"Column {name!r} is {'given twice' if spellings else 'missing'}."
             hint = "" if spellings else suggestion(name, self.names)
+            hint = hint or f" The columns are {list(self.names)[:20]}."
             raise InvalidArgument(problem + hint, "MISSING_COLUMN", self.field)
         return spellings[0]
 
@@ -99,7 +101,7 @@ class Rows:
 
     def numbers(self, name: str, kind: Kind) -> Numbers:
         array = self.array(name, kind)
-        if array.type == pa.float64():
+        if array.type == pa.float64() and kind not in TEMPORAL:
             numbers = Numbers(arrow.values_of(array), arrow.nulls_of(array))
         else:
             numbers = self._convert(name, kind, array)
@@ -184,7 +186,10 @@ class Rows:
             return Numbers(np.zeros(len(array), np.int64), np.ones(len(array), bool))
         if held is Kind.TEXT:
             return self._convert(name, kind, self._parse(name, kind, array))
-        if held not in NUMERIC and not (held in TEMPORAL and kind in TEMPORAL):
+        # A number is no time: it could count days, seconds or milliseconds, or be 20240131.
+        if held not in (TEMPORAL if kind in TEMPORAL else NUMERIC):
+            if not self._has_values(array):
+                return self._convert(name, kind, pa.nulls(len(array)))
             self._refuse(name, f"a {kind}", f"holds {array.type}")
         if types.is_decimal(array.type):
             return Numbers(decimals.values_of(array), arrow.nulls_of(array))
@@ -242,9 +247,11 @@ class PlainRows(Rows):
         return self._columns[self.resolve(name)] if values is None else values
 
     def fill(self, names: Sequence[str], kinds: Sequence[Kind], out: np.ndarray) -> bool:
+        if Kind.DATE in kinds or Kind.TIMESTAMP in kinds:
+            return super().fill(names, kinds, out)
         try:
             out[: len(names)] = [self._columns[name] for name in names]
-        except (KeyError, TypeError, ValueError):  # times, and faults, which need their message
+        except (KeyError, TypeError, ValueError):  # faults need their message
             return super().fill(names, kinds, out)
         return False  # not checked
 

@@ -25,6 +25,7 @@ from tallfit_service.model.notice import Notice
 from tallfit_service.progress import Progress
 from tallfit_service.stats.accumulator import Mapped
 from tallfit_service.stats.batch import Batch
+from tallfit_service.stats.column_sums import column_means
 from tallfit_service.stats.gram import Gram
 from tallfit_service.stats.linkage import Core, Linkage
 from tallfit_service.stats.moments import Moments, MomentsAccumulator
@@ -119,7 +120,15 @@ def _poisson(problem: Problem) -> Artifact:
     statistics |= {"df_absorbed": core.rank(), "singletons": singletons, "df_model": slopes}
     rows = population.rows.kept
     return save_estimates(
-        problem, fit, fit.linear(coding), statistics, 1.0, np.inf, rows, absorbed=absorbed
+        problem,
+        fit,
+        fit.linear(coding),
+        statistics,
+        1.0,
+        np.inf,
+        rows,
+        absorbed=absorbed,
+        means=column_means(population.census.sums),
     )
 
 

@@ -39,12 +39,14 @@ def save_estimates(
     rows: RowPicker | None = None,
     deviances: Sequence[tuple[str, int, float]] | None = None,
     absorbed: Absorbed | None = None,
+    means: np.ndarray | None = None,
 ) -> Artifact:
     """`fit` is the last weighted least-squares problem, and `linear` is centred at its means.
 
     `scale` is the root of the dispersion, and `df` is infinite if that is known. `rows` picks the
     rows that were fitted from a batch, if they are not all. For the other families, `deviances`
-    has each term's degrees of freedom and its fall in deviance, if the nested fits were made.
+    has each term's degrees of freedom and its fall in deviance, if the nested fits were made,
+    and `means` the columns' means under the request's own weights.
     """
     spec, solution, coding = problem.spec, fit.solution, linear.coding
     statistics, estimated = dict(statistics), coding.index >= 0
@@ -108,7 +110,8 @@ def save_estimates(
         rows=rows,
         estimability=_estimability(fit, absorbed),
         inference=Inference.save(covariance, fit.used, df, scale, anova).with_sections(
-            collinearity=collinearity, means=Artifact({}, {"layout": fit.gram.mean})
+            collinearity=collinearity,
+            means=Artifact({}, {"layout": fit.gram.mean if means is None else means}),
         ),
     )
 

@@ -15,6 +15,7 @@ from tallfit_service.progress import Progress
 from tallfit_service.solvers.triangular import cholesky
 from tallfit_service.solvers.triangular_kernels import back_substitute
 from tallfit_service.stats.batch import CONSTANT
+from tallfit_service.stats.column_sums import column_means
 from tallfit_service.stats.gram import Gram
 from tallfit_service.stats.working import ExpansionAccumulator, Working
 
@@ -45,7 +46,17 @@ def fit_glm(problem: Problem) -> Artifact:
     deviances = _sequential_deviances(problem, population, fit, null, deviance)
     problem.report("solving")
     rows = None if population.rows.aside is None else population.rows.kept
-    return save_estimates(problem, fit, fit.linear(coding), statistics, scale, df, rows, deviances)
+    return save_estimates(
+        problem,
+        fit,
+        fit.linear(coding),
+        statistics,
+        scale,
+        df,
+        rows,
+        deviances,
+        means=column_means(population.census.sums),
+    )
 
 
 def glm_statistics(

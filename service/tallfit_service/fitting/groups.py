@@ -4,7 +4,7 @@ Each group is solved as if its rows were the whole dataset. A group that needs a
 so and stops; one pass then serves all that asked, and they start again with its answer at hand.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -116,11 +116,23 @@ def fit_groups(
             f"No model for {notices.counted(len(failures), 'group')}: {notices.listed(failures)}."
         )
         problem.notices.append(Notice("groups_not_fitted", message))
+    problem.notices += _gathered(names, results)
     rows = np.array([groups[code].observations for code in order.tolist()])
     statistics = {"rows": int(rows.sum()), "groups": len(names) - len(failures)}
     return save_groups(
         problem.header(statistics), coding.design, take(coding.labels[factor], order), rows, results
     )
+
+
+def _gathered(names: list[str], results: list[Artifact | str]) -> Iterator[Notice]:
+    """Yield one notice for each kind that the groups' models have."""
+    by_kind: dict[str, list[tuple[str, str]]] = {}
+    for name, model in zip(names, results, strict=True):
+        for notice in model.header["notices"] if isinstance(model, Artifact) else ():
+            by_kind.setdefault(notice["kind"], []).append((name, notice["message"]))
+    for kind, ((name, message), *others) in by_kind.items():
+        more = f", and likewise in {notices.counted(len(others), 'other')}" if others else ""
+        yield Notice(kind, f"In group {name}{more}: {message}")
 
 
 def _unless_too_small(model: Artifact) -> Artifact | str:

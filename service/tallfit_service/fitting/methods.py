@@ -83,6 +83,7 @@ _CLASHES = [
     ("size", "penalty"), ("offset", "exposure"), ("folds", "fold_column"), ("folds", "validation"),
     ("fold_column", "fold_by"), ("fold_column", "validation"),
     ("by", "variance"), ("by", "diagnose"), ("inference", "relax"), ("inference", "test"),
+    ("penalty_factors", "screen_top"), ("penalty_factors", "screen_correlation"),
     *((step, "criterion") for step in sorted(STEP_OPTIONS)),
 ]  # fmt: skip
 _GAUSSIAN_ONLY = _SCREENING | {"by", "variance", "inference", "bound"}
@@ -109,7 +110,8 @@ def check_options(given: Mapping[str, Any], absorbs: bool) -> None:
     if "exposure" in given and family not in ("poisson", "gamma"):
         _refuse("exposure", "exposure applies only to the poisson and gamma families.")
     if given.get("criterion") in ("aic", "bic", "cp", "gcv"):
-        for option in sorted(FOLD_OPTIONS - {"fold_by"} & set(given)):
+        draws = {"fold_by"} if "test" in given or "inference" in given else set()
+        for option in sorted((FOLD_OPTIONS - draws) & set(given)):
             _refuse(option, f"{option} does not apply to the criterion {given['criterion']}.")
     if given.get("criterion") == "cv_1se" and "validation" in given:
         _refuse("criterion", "cv_1se needs several folds, and a validation set is one.")

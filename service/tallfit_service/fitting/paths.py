@@ -1,6 +1,6 @@
 """Any method that works from moments: its path, its cross-validation and its model, in one pass."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
@@ -92,12 +92,30 @@ def _solve(method: PathMethod, problem: Problem, sample: Sample) -> Artifact:
     chosen = len(steps.levels) - 1 if path.chosen is None else path.chosen
     if spec.tuned_by and spec.chooses_step and path.chosen is None:
         chosen = choose(spec.tuned_by, measure(problem, steps, validation))
+    problem.notices += _doubts(problem, training, path, chosen == len(steps.levels) - 1)
     if spec.inference:
         return _after_selection(problem, sample, steps.linear(coding, chosen).effects)
     if add_empty and chosen > 0:  # it lost, and was never part of the method's own path
         chosen, steps = chosen - 1, _without_first(steps)
         validation = validation and Validation(validation.losses[:, 1:], validation.weights)
     return save_tuned(problem, coding, steps, training.gram.squares, validation, chosen)
+
+
+def _doubts(problem: Problem, training: Training, path: Path, at_end: bool) -> Iterator[Notice]:
+    spec = problem.spec
+    if (
+        spec.chooses_step
+        and spec.tuned_by in ("aic", "bic")
+        and training.observations <= len(training.columns) + 1
+    ):
+        message = (
+            f"With no more rows than columns, {spec.tuned_by} favours a model of noise; use cv."
+        )
+        yield Notice("too_few_rows", message)
+    unfinished = (spec.chooses_step and at_end) or not path.coefficients.any()
+    if spec.method in ("stagewise", "bregman") and unfinished and training.target.any():
+        message = "The path ended while it may still improve; change step_size or max_iterations."
+        yield Notice("short_path", message)
 
 
 def _steps(problem: Problem, training: Training, path: Path, count: int, add_empty: bool) -> Steps:
@@ -174,8 +192,8 @@ def _after_selection(problem: Problem, sample: Sample, effects: np.ndarray) -> A
     coding, gram = sample.coding, sample.gram([INFERENCE])
     selecting = sum(sample.parts[part].observations for part in sample.fitting)
     message = (
-        f"Columns were selected on {counted(round(selecting), 'row')}. Estimates and tests are least "
-        f"squares on the other {gram.moments.observations:,.0f}, so selection does not bias them."
+        f"Columns were selected on {counted(round(selecting), 'row')}. Estimates and tests are "
+        f"least squares on the other {gram.moments.observations:,.0f}, which took no part in that."
     )
     problem.notices.append(Notice("sample_split", message))
     chosen = (effects[coding.index] != 0) & (coding.index >= 0)

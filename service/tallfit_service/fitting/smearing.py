@@ -23,7 +23,7 @@ def smearing(
     coding = linear.coding
     if (logarithm := logarithm_of(coding.design.recipe.response)) is None:
         return {}
-    start: Any = partial(Folded, partial(_sums, linear, rows, logarithm.rate), np.add)
+    start: Any = partial(Folded[np.ndarray], partial(_sums, linear, rows, logarithm.rate), np.add)
     sums = passes.run(
         coding.design, start, levels=coding.levels, progress=Progress("smearing")
     ).value

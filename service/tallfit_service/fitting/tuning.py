@@ -12,6 +12,7 @@ from tallfit_service.errors import InvalidArgument
 from tallfit_service.fitting.problem import Problem
 from tallfit_service.fitting.splits import INFERENCE, TEST, TRAINING, Split
 from tallfit_service.model.artifact import Artifact
+from tallfit_service.model.estimability import Estimability
 from tallfit_service.model.linear import Linear
 from tallfit_service.model.path import save_path
 from tallfit_service.progress import Progress
@@ -22,7 +23,7 @@ from tallfit_service.stats.mean_loss import MeanLoss
 
 NO_INFERENCE = (
     "The method {method} chooses and shrinks coefficients with the same rows that estimate them, "
-    "so the usual standard errors and p-values would be wrong. For valid ones, fit with "
+    "so the usual intervals and p-values would be wrong. For valid ones, fit with "
     "method='ols', or select with inference=0.5, which keeps half of the rows for testing."
 )
 
@@ -70,7 +71,8 @@ def check_parts(problem: Problem, parts: Collection[int]) -> None:
             name = "validation" if spec.validation else "test"
             raise InvalidArgument("The rows held out leave none to train on.", "NO_ROWS", name)
         name = next((n for n in ("fold_column", "fold_by") if getattr(spec, n)), "folds")
-        raise InvalidArgument("Cross-validation needs rows in at least two folds.", "NO_ROWS", name)
+        hint = " Its few keys fell in one; use fold_column." if name == "fold_by" else ""
+        raise InvalidArgument(f"Cross-validation needs rows in two folds.{hint}", "NO_ROWS", name)
 
 
 def measure(problem: Problem, steps: Steps, validation: Validation | None) -> dict[str, np.ndarray]:
@@ -108,7 +110,8 @@ def measure(problem: Problem, steps: Steps, validation: Validation | None) -> di
 def choose(criterion: str, values: Mapping[str, np.ndarray]) -> int:
     scores = values["cv_error" if criterion.startswith("cv") else criterion]
     if np.isnan(scores).all():
-        message = f"There are too few rows for the criterion {criterion}; use cv."
+        advice = "the errors overflow" if criterion.startswith("cv") else "too few rows; use cv"
+        message = f"The criterion {criterion} has no value: {advice}."
         raise InvalidArgument(message, "TOO_FEW_ROWS", "criterion")
     best = int(np.nanargmin(scores))
     if criterion != "cv_1se":
@@ -145,9 +148,17 @@ def save_tuned(
         squares,
         statistics,
         rows=Split.of(spec, problem.design).fitted_rows if spec.test else None,
+        estimability=None if coding.design.recipe.every_level else _untrained(coding, squares),
         no_inference=NO_INFERENCE.format(method=spec.method),
         path=save_path(steps.effects, steps.levels, values, chosen),
     )
+
+
+def _untrained(coding: Coding, squares: np.ndarray) -> Artifact | None:
+    """Rule out predictions at levels that only held-out rows have."""
+    levels = coding.starts[0] + np.flatnonzero(squares[coding.starts[0] :] == 0)
+    relations = sp.eye_array(len(squares), format="csc")[:, levels]
+    return Estimability(relations, np.zeros(len(levels))).save()
 
 
 def test_error(

@@ -19,11 +19,15 @@ from tallfit_service.fitting.ols import fit_ols
 from tallfit_service.fitting.problem import Problem
 from tallfit_service.fitting.survey import about_survey, surveyed
 from tallfit_service.model.artifact import Artifact
+from tallfit_service.model.linear import load_coding
 from tallfit_service.model.model import Model
+from tallfit_service.model.notice import Notice
 from tallfit_service.model.predict import PredictOptions
 from tallfit_service.stats.batch import Batch
+from tallfit_service.stats.column_sums import ColumnSums, column_means
 
 _NO_RESIDUAL = 1e-18  # a squared residual, as a share of their mean
+_FEW_ROWS = 30  # for each coefficient of the variance
 _WIDEST = 1e8  # ratio of a row's variance to the mean; weights further apart lose digits
 
 
@@ -56,6 +60,7 @@ def fit_unequal_variance(problem: Problem) -> Artifact:
     ):
         noise = Model(stored := fit_glm(inner))
     problem.notices += [n for n in about_survey(inner.design) if n not in problem.notices]
+    _check_size(problem, noise)
     table = noise.coefficients(0, noise.coefficient_count)
     assert table.standard_errors is not None
     problem.tables["variance"] = {
@@ -64,7 +69,23 @@ def fit_unequal_variance(problem: Problem) -> Artifact:
         "standard_error": table.standard_errors,
     }
     with passes.adjusting(partial(_reweighed, noise.portable()), inner.design.inputs):
-        return fit_ols(problem).with_sections(noise=stored)
+        final = fit_ols(problem).with_sections(noise=stored)
+    # Effects are averaged over the rows, and not over their new weights.
+    levels = load_coding(final.section("design"), problem.design).levels
+    sums = passes.run(problem.design, partial(ColumnSums, problem.design.layout), levels=levels)
+    return replace(
+        final, arrays={**final.arrays, "inference/means/layout": column_means(sums.value)}
+    )
+
+
+def _check_size(problem: Problem, noise: Model) -> None:
+    rows, rank = noise.statistics["rows"], noise.statistics["rank"]
+    found = f"The variance has {rank:,} coefficients for {rows:,} rows, so its weights are noisy"
+    if rows < _FEW_ROWS // 3 * rank:
+        message = f"{found} and the tests would be wrong. Use fewer terms, or covariance='hc3'."
+        raise InvalidArgument(message, "TOO_FEW_ROWS", "variance")
+    if rows < _FEW_ROWS * rank:
+        problem.notices.append(Notice("noisy_weights", f"{found} and p-values may be too small."))
 
 
 def _squared_residuals(model: Model, sigma: float, batch: Batch, rows: Rows) -> Batch:

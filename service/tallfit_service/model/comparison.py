@@ -32,7 +32,8 @@ class Comparison:
 
 def compare(a: Model, b: Model) -> Comparison:
     for model in (a, b):
-        _ = model.robust  # refuses a model that has no inference
+        if model.leaves_columns_out:
+            _refuse("cannot be compared, as screening or selection left columns out", "NOT_NESTED")
     small, large = sorted((a, b), key=lambda model: model.statistics["rank"])
     if (
         small.fingerprint != large.fingerprint
@@ -150,4 +151,4 @@ def _degree(node: Expression, argument: Expression) -> int:
             return (
                 degree.value if isinstance(degree, Literal) and isinstance(degree.value, int) else 1
             )
-    return None
+    return 0

@@ -14,6 +14,7 @@ from tallfit_service.model.linear import Linear
 from tallfit_service.model.retransform import logarithm_of
 from tallfit_service.model.tables import Table
 from tallfit_service.stats.batch import CONSTANT, Block
+from tallfit_service.stats.families import FAMILIES
 
 
 @dataclass(frozen=True)
@@ -45,36 +46,46 @@ def level_effects(
         order = order[np.argsort(coding.shares(np.abs(means))[factor][order] == 0, kind="stable")]
         reference, *names = coding.level_names(factor, order)
         moves, possible = _moves(coding, means, factor, order)
-    differences = moves[1:] - moves[np.zeros(len(names), np.intp)]
-    differences = _in_model_order(coding, differences)
+    differences = _in_model_order(coding, moves[1:] - moves[np.zeros(len(names), np.intp)])
     found = contrasts.estimate(names, differences, level, possible=possible[1:] & possible[0])
-    if not relative:
+    recipe = coding.design.recipe
+    logarithm = logarithm_of(recipe.response) if family == "gaussian" else None
+    if family == "gaussian" and not relative:
         return Effects(reference, found)
-
-    logarithm = logarithm_of(coding.design.recipe.response)
-    if family != "gaussian" or logarithm:
-        rate = logarithm.rate if logarithm and family == "gaussian" else 1.0
-        assert not (found.lower is None or found.upper is None or found.standard_errors is None)
-        lift, lower, upper = (
-            np.expm1(rate * v) for v in (found.estimates, found.lower, found.upper)
-        )
-        errors = rate * (1 + lift) * found.standard_errors
-        return Effects(
-            reference,
-            replace(found, estimates=lift, standard_errors=errors, lower=lower, upper=upper),
-        )
-
-    if coding.design.recipe.offset:
-        message = "With an offset the reference has no one mean to be relative to."
+    if relative and (family in ("poisson", "gamma") or (logarithm and not logarithm.added)):
+        return Effects(reference, _as_ratios(found, logarithm.rate if logarithm else 1.0))
+    if logarithm or (recipe.offset and family in ("gaussian", "binomial")):
+        message = "With an offset or log1p, the reference has no one mean to compare with."
         raise InvalidArgument(message, "BAD_OPTION", "relative")
-    # The delta method, for a difference over the reference's mean.
+
+    # The delta method, on the scale of the response.
     at_reference = means + moves[[0]].toarray()[0]
-    base = linear.level + (at_reference - linear.centre) @ linear.effects
-    lift = found.estimates / base
     row = _in_model_order(coding, sp.csr_array(at_reference[None])).toarray()
-    row[0, 0] = coding.design.recipe.intercept
-    errors = contrasts.errors((differences.toarray() - np.nan_to_num(lift)[:, None] * row) / base)
-    return Effects(reference, contrasts.described(names, lift * np.sign(base), errors, level))
+    row[0, 0] = recipe.intercept
+    base = linear.level + (at_reference - linear.centre) @ linear.effects
+    mean, slope = _mean_and_slope(family, base + np.append(0, np.nan_to_num(found.estimates)))
+    values = np.where(np.isnan(found.estimates), np.nan, mean[1:] - mean[0])
+    gradients = slope[1:, None] * (row + differences.toarray()) - slope[0] * row
+    if relative:
+        gradients = (gradients - np.nan_to_num(values / mean[0])[:, None] * slope[0] * row) / mean[
+            0
+        ]
+        values /= abs(mean[0])
+    return Effects(
+        reference, contrasts.described(names, values, contrasts.errors(gradients), level)
+    )
+
+
+def _mean_and_slope(family: str, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    mean = FAMILIES[family].mean(eta)
+    return mean, {"gaussian": np.ones(len(eta)), "binomial": mean * (1 - mean)}.get(family, mean)
+
+
+def _as_ratios(logs: Estimates, rate: float) -> Estimates:
+    assert not (logs.lower is None or logs.upper is None or logs.standard_errors is None)
+    lift, lower, upper = (np.expm1(rate * v) for v in (logs.estimates, logs.lower, logs.upper))
+    errors = rate * (1 + lift) * logs.standard_errors
+    return replace(logs, estimates=lift, standard_errors=errors, lower=lower, upper=upper)
 
 
 def _flag(coding: Coding, term: str) -> int | None:

@@ -175,7 +175,9 @@ class GroupedModel(Model):
         )
         reasons = [f"{self.by} {name!r} has no model" for name in category.names(labels)]
         if reasons and options.unseen == "error":
-            raise InvalidArgument(f"In row {named[0]}, {reasons[0]}.", "UNSEEN_LEVEL", "rows")
+            raise InvalidArgument(
+                f"In row {rows.first_row + named[0]}, {reasons[0]}.", "UNSEEN_LEVEL", "rows"
+            )
         unknown = dict(zip(named.tolist(), reasons, strict=True))
         return dict.fromkeys(at[nulls].tolist(), f"{self.by} is null") | unknown
 

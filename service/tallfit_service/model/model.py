@@ -103,7 +103,9 @@ class Model:
     @property
     def _path(self) -> Artifact:
         if "path" not in self._stored.header:
-            raise FailedPrecondition(f"A model fitted by {self.method} has no path.", "NO_PATH")
+            raise FailedPrecondition(
+                "The model is one unpenalized fit, so it has no path.", "NO_PATH"
+            )
         return self._stored.section("path")
 
     @cached_property
@@ -233,6 +235,10 @@ class Model:
     @property
     def robust(self) -> bool:
         return self._inference.robust
+
+    @property
+    def leaves_columns_out(self) -> bool:
+        return bool((~self._inference.used & (self._linear.coding.index >= 0)).any())
 
     def anova(self, drop_one: bool = False) -> list[AnovaRow]:
         return self._contrasts.drop_one() if drop_one else self._inference.anova()

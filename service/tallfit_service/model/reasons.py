@@ -74,7 +74,9 @@ class Reasons:
             name = design.factor_label(factor)
             found = [f"{name} has the unseen level {':'.join(level)!r}" for level in levels]
             if treatment == "error":
-                raise InvalidArgument(f"In row {at[0]}, {found[0]}.", "UNSEEN_LEVEL", "rows")
+                raise InvalidArgument(
+                    f"In row {self.rows.first_row + at[0]}, {found[0]}.", "UNSEEN_LEVEL", "rows"
+                )
             reasons.update(zip(at.tolist(), found, strict=True))
             open_rows[at] = False
         return reasons

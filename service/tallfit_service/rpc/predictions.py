@@ -36,12 +36,15 @@ class PredictionService:
         if (first := next(requests, None)) is None:
             return
         loaded, options = self._catalog.load(first.model), _options(first)
+        answered = 0
         for request in itertools.chain([first], requests):
             if request.model not in ("", first.model):
                 raise _changed("model")
             if request.HasField("options") and request.options != first.options:
                 raise _changed("options")
-            result = loaded.model.predict(rows.decode(request), options)
+            given = rows.decode(request)
+            given.first_row, answered = answered, answered + given.count
+            result = loaded.model.predict(given, options)
             reply = rows.arrow_reply if request.arrow else rows.plain_reply
             encode = functools.partial(reply, loaded.reference, result)
             yield from paging.pieces(0, len(result.prediction), encode)

@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg import lapack
 
 from tallfit_service.solvers.products import DEPENDENT, Products, first_largest
-from tallfit_service.solvers.triangular import Compute
+from tallfit_service.solvers.triangular import Compute, cholesky
+
+_GRADED = 1e6  # ratio of the columns' variances
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,18 +34,29 @@ class Components:
 def principal_components(products: Products, count: int | None, compute: Compute) -> Components:
     """The eigenvectors of X'X, each signed so that its largest entry is positive."""
     compute.check()
-    values, vectors = np.linalg.eigh(products.cross)
-    values, vectors = values[::-1], vectors.T[::-1]
-    # Rounding alone gives an eigenvalue of about eps times the largest.
-    floors = np.maximum(
-        DEPENDENT * vectors**2 @ products.cross.diagonal(),
-        8 * np.finfo(float).eps * values.max(initial=0),
-    )
+    values, vectors = _spectrum(products.cross, compute)
+    floors = DEPENDENT * vectors**2 @ products.cross.diagonal()
     kept = np.flatnonzero(values > floors)[: products.limit(count)]
     values, vectors = values[kept], vectors[kept]
     for vector in vectors:
         vector *= np.sign(vector[first_largest(np.abs(vector))])
     return Components(vectors, vectors, values, vectors @ products.target / values)
+
+
+def _spectrum(cross: np.ndarray, compute: Compute) -> tuple[np.ndarray, np.ndarray]:
+    """Return the eigenvalues above rounding, largest first, and their vectors as rows."""
+    squares = cross.diagonal()
+    if not len(squares) or squares.max() < _GRADED * squares.min():
+        values, vectors = np.linalg.eigh(cross)
+        real = values > 8 * np.finfo(float).eps * values.max(initial=0)
+        return values[real][::-1], vectors.T[real][::-1]
+    # eigh errs by eps times the largest eigenvalue. Jacobi's method on a Cholesky factor keeps
+    # the digits of the small ones too (Demmel and Veselic, 1992).
+    factor = np.triu(cross)
+    cholesky(factor, DEPENDENT * squares, compute)
+    roots, _, vectors, scales, *_ = lapack.dgejsv(factor, joba=0, jobu=3, jobv=0)
+    rank = np.count_nonzero(factor.diagonal())
+    return (roots[:rank] * scales[0] / scales[1]) ** 2, vectors.T[:rank]
 
 
 def partial_least_squares(products: Products, count: int | None, compute: Compute) -> Components:

@@ -8,6 +8,7 @@ from numba import njit
 
 from tallfit_service.stats.accumulator import Relabel
 from tallfit_service.stats.batch import CONSTANT, Batch, Block, Layout
+from tallfit_service.stats.column_sums import ColumnSums
 from tallfit_service.stats.families import Family
 
 ABOVE_FLOOR, BELOW_CEILING = 1, 2  # bits: some response is, of the family's limits
@@ -19,6 +20,7 @@ class Census:
     lowest: np.ndarray  # (width,)
     highest: np.ndarray  # (width,)
     sides: dict[int, np.ndarray]  # by factor that has indicators: each level's bits; 0 if no rows
+    sums: list[np.ndarray]  # as ColumnSums gives them
 
     @property
     def rows(self) -> int:
@@ -54,6 +56,7 @@ class CensusAccumulator:
     def __init__(self, layout: Layout, family: Family, admit: Callable[[Batch], Batch]) -> None:
         """`admit` returns the rows of a batch that count, or refuses them."""
         self._family, self._admit = family, admit
+        self._sums = ColumnSums(layout)
         self._totals = np.zeros(6 + layout.width)
         self._lowest, self._highest = np.full(layout.width, np.inf), np.full(layout.width, -np.inf)
         indicators = [block.factor for block in layout.blocks if block.product == CONSTANT]
@@ -67,6 +70,7 @@ class CensusAccumulator:
         self._reserve(batch.sizes)
         if not len(batch := self._admit(batch)):
             return
+        self._sums.add(batch)
         y, counts = batch.response, 1.0 if batch.frequency is None else batch.frequency
         weights = np.ones(len(y)) if batch.weights is None else batch.weights
         precision = 1.0 if batch.weights is None else weights / counts
@@ -91,6 +95,7 @@ class CensusAccumulator:
     def absorb(self, other: Census, relabel: Relabel | None, sizes: tuple[int, ...]) -> None:
         self._reserve(sizes)
         self._totals += other.totals
+        self._sums.absorb(other.sums, relabel, sizes)
         np.minimum(self._lowest, other.lowest, out=self._lowest)
         np.maximum(self._highest, other.highest, out=self._highest)
         for factor, sides in other.sides.items():
@@ -98,9 +103,10 @@ class CensusAccumulator:
             self._sides[factor][codes] |= sides
 
     def finish(self) -> Census:
-        return Census(self._totals, self._lowest, self._highest, self._sides)
+        return Census(self._totals, self._lowest, self._highest, self._sides, self._sums.finish())
 
     def _reserve(self, sizes: tuple[int, ...]) -> None:
+        self._sums.reserve(sizes)
         for factor, sides in self._sides.items():
             if sizes[factor] > len(sides):
                 self._sides[factor] = np.pad(sides, (0, sizes[factor] - len(sides)))

@@ -59,21 +59,30 @@ def decode_seconds(files, columns):
     return min(once(), once())
 
 
+def timed(client, folder, formula, options):
+    start = time.perf_counter()
+    fit = client.submit(folder, formula, **options)
+    model = fit.wait()
+    assert model.coefficients
+    return time.perf_counter() - start, fit, model
+
+
 def main(name, folder, repeats):
     job, files = JOBS[name], sorted(Path(folder).glob("*.parquet"))
     formula = job.formula or (Path(folder) / "_formula.txt").read_text().strip()
     with tempfile.TemporaryDirectory() as home, tallfit.local(home=home) as client:
         client.fit(files[0], formula, where="x0 > 1.5", **job.options)
-        times = []
+        times, plain = [], []
         with PeakMemory() as peak:
             for _ in range(int(repeats)):
-                start = time.perf_counter()
-                fit = client.submit(folder, formula, **job.options)
-                model = fit.wait()
-                coefficients = model.coefficients
-                times.append(time.perf_counter() - start)
+                if job.baseline:  # in turn with the job, so that both meet the same noise
+                    plain.append(timed(client, folder, formula, JOBS[job.baseline].options)[0])
+                seconds, fit, model = timed(client, folder, formula, job.options)
+                times.append(seconds)
+        coefficients = model.coefficients
         result = {
             "seconds": min(times),
+            "baseline": min(plain, default=None),
             "peak_gb": peak.value,
             "passes": fit.progress.pass_number,
             "coefficients": len(coefficients),

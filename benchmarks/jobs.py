@@ -71,7 +71,7 @@ JOBS = {
         baseline="logs",
     ),
     "dense-groups": Job(
-        "1,000 groups, 10M x 50", "dense", options={"by": _GROUP}, baseline="dense"
+        "1,000 groups, 10M x 50", "dense", memory_gb=2, options={"by": _GROUP}, baseline="dense"
     ),
     "million": Job(
         "lasso on a million columns, 10M rows",

@@ -76,8 +76,7 @@ def compare(name: str, job: Job, args: argparse.Namespace) -> bool:
     elif job.peers and not args.no_peers:
         checks["some peer gave an answer to compare with"] = False
     if job.baseline:
-        plain = measure([HERE / "contender.py", job.baseline, data, "3"], 3600)["seconds"]
-        ratio = ours["seconds"] / plain
+        ratio = ours["seconds"] / ours["baseline"]
         checks[f"{ratio:.2f}x the time of {job.baseline}; the goal is {job.goal}x"] = (
             ratio <= job.goal
         )

@@ -16,11 +16,13 @@ from tallfit_service.design import arrow
 from tallfit_service.design.expression import Expression
 from tallfit_service.design.rows import PlainRows, Rows
 from tallfit_service.design.types import TEXTUAL, ColumnType, Kind
+from tallfit_service.stats.kernels import copy_columns
 
 BATCH_BYTES = 6 << 20  # stays in the processor's last cache
 _MIN_ROWS, _MAX_ROWS = 1 << 10, 1 << 16
 _ITEM_BYTES = 24  # of a list's item while it is encoded
 _MANY_COLUMNS, _STREAMING_BYTES = 24, 5 << 19  # the second is what streaming holds of a column
+_FLOAT = pa.float64()
 _BUFFER_BYTES = 64 << 10  # per column; without a buffer Arrow holds whole column chunks
 
 
@@ -36,21 +38,52 @@ class Scan:
     head_only: bool = False  # the caller will stop early
 
 
+class Decoded:
+    """Columns that are decoded together, and then handed out a batch at a time."""
+
+    def __init__(self, columns: pa.RecordBatch, file: File) -> None:
+        self.columns, self.file = columns, file
+        self._addresses: tuple[Sequence[str], np.ndarray] | None = None
+
+    def addresses(self, names: Sequence[str]) -> np.ndarray:
+        """Return where each column's values start if they are float64 with no nulls, else 0."""
+        if self._addresses is None or self._addresses[0] is not names:
+            self._addresses = names, np.array([self._address(name) for name in names], np.int64)
+        return self._addresses[1]
+
+    def _address(self, name: str) -> int:
+        if name not in self.file.stored:
+            return 0
+        array = self.columns.column(self.file.stored[name])
+        plain = array.type == _FLOAT and not array.null_count
+        return array.buffers()[1].address + 8 * array.offset if plain else 0
+
+
 class FileRows(Rows):
     field = "data"
 
-    def __init__(self, batch: pa.RecordBatch, file: File, first_row: int) -> None:
-        self._batch, self._file = batch, file
+    def __init__(self, decoded: Decoded, start: int, count: int, first_row: int) -> None:
+        self._decoded, self._file, self._start, self._length = decoded, decoded.file, start, count
         self._arrays: dict[str, pa.Array] = {}
-        self.count, self.first_row, self.place = batch.num_rows, first_row, f" in {file.path}"
+        self.count, self.first_row, self.place = count, first_row, f" in {decoded.file.path}"
+
+    def fill(self, names: Sequence[str], kinds: Sequence[Kind], out: np.ndarray) -> bool:
+        if self.selection is not None:
+            return super().fill(names, kinds, out)
+        addresses = self._decoded.addresses(names)
+        finite = copy_columns(addresses, self._start, out)
+        for j in np.flatnonzero(addresses == 0).tolist():
+            finite &= super().fill(names[j : j + 1], kinds[j : j + 1], out[j:])
+        return finite
 
     def array(self, name: str, kind: Kind) -> pa.Array:
         if (array := self._arrays.get(name)) is None:
             if name in self._file.stored:
-                array = self._batch.column(self._file.stored[name])
+                array = self._decoded.columns.column(self._file.stored[name])
+                array = array.slice(self._start, self._length)
             else:
                 value = PlainRows({name: [self._file.constants[name]]}, 1).array(name, kind)
-                zeros = arrow.from_values(np.zeros(self._batch.num_rows, np.int32))
+                zeros = arrow.from_values(np.zeros(self._length, np.int32))
                 array = pa.DictionaryArray.from_arrays(zeros, value, safe=False)
             self._arrays[name] = array
         return array
@@ -109,17 +142,19 @@ def read(fragment: Fragment, scan: Scan) -> Iterator[FileRows | int]:
             end = row + sum(file.group_rows[group] for group in numbers)
             if wanted and end > row:
                 if by_columns:
-                    batches = _decode_by_columns(
-                        parquet, numbers, stored, batch_rows, scan.use_threads
-                    )
+                    batches = _decode_by_columns(parquet, numbers, stored, scan.use_threads)
                 else:
                     batches = parquet.iter_batches(batch_rows, numbers, stored, scan.use_threads)
                 for batch in batches:
-                    yield FileRows(batch, file, row)
-                    row += batch.num_rows
+                    decoded = Decoded(batch, file)
+                    for start in range(0, len(batch), batch_rows):
+                        yield FileRows(
+                            decoded, start, min(batch_rows, len(batch) - start), row + start
+                        )
+                    row += len(batch)
                 if row != end:
                     raise OSError("its pages do not hold the rows that its footer counts")
-                del batches, batch
+                del batches, batch, decoded
             yield end - row  # even 0, so that the caller lets go of the last batch
             row = end
 
@@ -138,7 +173,6 @@ def _decode_by_columns(
     parquet: pq.ParquetFile,
     groups: list[int],
     columns: list[str],
-    batch_rows: int,
     use_threads: bool,
 ) -> list[pa.RecordBatch]:
     step, arrays = 4 * (pa.cpu_count() if use_threads else 1), []
@@ -146,7 +180,7 @@ def _decode_by_columns(
         some = columns[start : start + step]
         table = parquet.read_row_groups(groups, some, use_threads)
         arrays += [table.column(name) for name in some]
-    return pa.Table.from_arrays(arrays, columns).to_batches(batch_rows)
+    return pa.Table.from_arrays(arrays, columns).to_batches()
 
 
 def _stays_coded(chunks: list[pq.ColumnChunkMetaData]) -> bool:

@@ -14,6 +14,8 @@ from tallfit_service.design.levels import Labels, Levels, take
 from tallfit_service.stats.accumulator import Relabel
 from tallfit_service.stats.batch import CONSTANT, Block
 
+_FEW_NAMES = 1_000  # up to this many are made once and kept
+
 
 def absorb_labels(design: Design, levels: Sequence[Levels], labels: Sequence[Labels]) -> Relabel:
     """Add another task's labels to `levels`."""
@@ -72,6 +74,15 @@ class Coding:
         return every[self.index]
 
     def names(self, start: int = 0, stop: int | None = None) -> list[str]:
+        if len(self.index) <= _FEW_NAMES:
+            return self._all_names[max(start, 0) : None if stop is None else max(stop, 0)]
+        return self._names(start, stop)
+
+    @cached_property
+    def _all_names(self) -> list[str]:
+        return self._names(0, None)
+
+    def _names(self, start: int, stop: int | None) -> list[str]:
         names: list[str] = []
         stop = len(self.index) if stop is None else stop
         for columns in self._parts:

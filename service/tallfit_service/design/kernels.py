@@ -3,10 +3,10 @@
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 from numba import njit, types
-from numba.core import cgutils
 from numba.extending import intrinsic
+
+from tallfit_service.stats.kernels import prefetch
 
 _MIX = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio
 _AHEAD = 6  # labels between one prefetch and the next
@@ -55,20 +55,6 @@ def _word(typing: Any, data: Any, start: Any) -> Any:
         return builder.load(builder.bitcast(builder.gep(array.data, [arguments[1]]), word), align=1)
 
     return types.uint64(data, types.intp), generate
-
-
-@intrinsic
-def _prefetch(typing: Any, array: Any, at: Any) -> Any:
-    """Start to bring array[at] into the cache. Any position is safe."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, *map(cgutils.int32_t, (0, 3, 1))])  # read, keep, data
-
-    return types.void(array, types.intp), generate
 
 
 @njit(cache=True, nogil=True, inline="always")
@@ -147,9 +133,9 @@ def code_strings(
 
     for k in range(total):
         # A lookup is three loads, each waiting on the last, so those of later labels start now.
-        _prefetch(slots, homes[k + 3 * _AHEAD])
-        _prefetch(known_offsets, max(slots[homes[k + 2 * _AHEAD]], 0))
-        _prefetch(known_data, known_offsets[np.uint32(max(slots[homes[k + _AHEAD]], 0))])
+        prefetch(slots, homes[k + 3 * _AHEAD])
+        prefetch(known_offsets, max(slots[homes[k + 2 * _AHEAD]], 0))
+        prefetch(known_data, known_offsets[np.uint32(max(slots[homes[k + _AHEAD]], 0))])
         start, stop, slot = offsets[held[k]], offsets[held[k] + np.uint32(1)], homes[k]
         code = slots[slot]
         while code >= 0:

@@ -22,6 +22,7 @@ from tallfit_service.design.limits import WidthLimit
 from tallfit_service.design.rows import Rows
 from tallfit_service.engine import pins
 from tallfit_service.engine.cluster import Cluster
+from tallfit_service.engine.process import return_memory
 from tallfit_service.engine.schedule import Schedule, Tree
 from tallfit_service.engine.tasks import (
     Adjustment,
@@ -37,6 +38,7 @@ from tallfit_service.stats.accumulator import Accumulator, S
 from tallfit_service.stats.batch import Batch
 
 _FOOTERS_PER_TASK = 250
+_FEW_ROWS = 100_000
 _SHUFFLED_BYTES = 256 << 20  # decoded, for each thread's few tasks
 _SAMPLED_GROUPS = 16
 
@@ -86,6 +88,11 @@ class Passes:
         if self._pinned:
             name, self._pinned = self._pinned[0], None
             self._cluster.on_each_worker(partial(pins.release, name))
+
+    def close(self) -> None:
+        self.release()
+        if self.rows > _FEW_ROWS:
+            self._cluster.on_each_worker(return_memory)
 
     def run(
         self,

@@ -4,6 +4,7 @@ import ctypes
 import platform
 from functools import cache
 
+import pyarrow as pa
 import scipy.linalg  # noqa: F401  # brings its own BLAS, which must be loaded to be limited
 from threadpoolctl import threadpool_limits
 
@@ -20,3 +21,10 @@ def tune_process() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 16 << 20)
         libc.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+
+
+def return_memory() -> None:
+    """Give the system back what a large fit has freed, so that the next starts from nothing."""
+    pa.default_memory_pool().release_unused()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

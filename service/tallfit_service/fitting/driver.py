@@ -28,4 +28,4 @@ def fit(
     try:
         return driver(problem)
     finally:
-        problem.passes.release()
+        problem.passes.close()

@@ -4,14 +4,16 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from functools import cached_property
+from math import prod
 from typing import Any, NoReturn
 
 import numpy as np
 import pyarrow as pa
 
 from tallfit_service.design import arrow
+from tallfit_service.design.coding import Coding
 from tallfit_service.design.design import Design
-from tallfit_service.design.expression import Operation, columns_in, label
+from tallfit_service.design.expression import Operation, label
 from tallfit_service.design.levels import Labels, Levels, take
 from tallfit_service.design.rows import ArrowRows, Rows, Text
 from tallfit_service.errors import FailedPrecondition, InvalidArgument, NotFound, suggestion
@@ -87,7 +89,7 @@ def _unpack(data: np.ndarray) -> Artifact:
     arrays = {}
     for name, dtype, shape in layout:
         at += -at % 8
-        size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+        size = prod(shape) * np.dtype(dtype).itemsize
         arrays[name], at = data[at : at + size].view(dtype).reshape(shape), at + size
     return Artifact(header, arrays)
 
@@ -98,9 +100,9 @@ class GroupedModel(Model):
     def __init__(self, artifact: Artifact) -> None:
         super().__init__(artifact)
         self._groups, self._members = artifact.section("groups"), dict[int, Model]()
+        self._shared: Coding | None = None
         self._category = self.design.category(self.design.keys["by"])
         self.by = label(self._category.value)
-        self.inputs |= self._kinds(columns_in(self._category.value))
 
     @cached_property
     def _levels(self) -> Levels:
@@ -115,7 +117,9 @@ class GroupedModel(Model):
         if shard >= 0 and code not in self._members:
             stored = _unpack(self._groups.arrays[f"shard/{shard}"][start:])
             stored.header["design"] = self._stored.header["design"]
-            self._members[code] = Model(stored, self.design)
+            self._members[code] = Model(stored, self.design, self._shared)
+            if not self.design.layout.blocks:
+                self._shared = self._members[code]._linear.coding
         return self._members.get(code)
 
     def group(self, name: str) -> Model:

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from tallfit_service.design.coding import Coding
 from tallfit_service.design.design import Design, Recipe
-from tallfit_service.design.expression import label
+from tallfit_service.design.expression import columns_in, label
 from tallfit_service.design.rows import Rows
 from tallfit_service.design.types import Kind
 from tallfit_service.errors import FailedPrecondition, InvalidArgument, NotFound, suggestion
@@ -52,7 +53,11 @@ def _has_intercept(recipe: Recipe) -> bool:
 
 
 class Model:
-    def __init__(self, artifact: Artifact, design: Design | None = None) -> None:
+    def __init__(
+        self, artifact: Artifact, design: Design | None = None, coding: Coding | None = None
+    ) -> None:
+        """Groups share their `design`, and their `coding` if no term has levels."""
+        self._coding = coding
         self._stored, header = artifact, artifact.header
         self.method: str = header["method"]
         self.family: str = header["family"]
@@ -68,14 +73,14 @@ class Model:
         self.response = label(recipe.response) if recipe.response else ""
         self._variance = Model(artifact.section("noise")) if "noise" in header else None
         self.models_variance = self._variance is not None
-        self.inputs: dict[str, str] = self._kinds(design.inputs) | (
-            self._variance.inputs if self._variance else {}
-        )
         self.tables = [*header.get("tables", ()), *["effects"] * bool(design.absorbed)]
         self.tables += ["columns", "correlation"] * ("inference" in header)
         self._skip = int(not _has_intercept(recipe))  # vectors below always start with an intercept
 
-    def _kinds(self, names: Sequence[str]) -> dict[str, str]:
+    @cached_property
+    def inputs(self) -> dict[str, str]:
+        names = [*self.design.inputs, *(self._variance.inputs if self._variance else ())]
+        names += columns_in(self.recipe.keys.get("by")) if "groups" in self._stored.header else ()
         kinds = {name: self.recipe.types[name].kind for name in names}
         return {
             name: str(Kind.NUMBER if kind is Kind.NULL else kind) for name, kind in kinds.items()
@@ -94,7 +99,8 @@ class Model:
     def _linear(self) -> Linear:
         stored = self._stored
         return Linear.load(
-            stored.section("linear"), load_coding(stored.section("design"), self.design)
+            stored.section("linear"),
+            self._coding or load_coding(stored.section("design"), self.design),
         )
 
     def _linear_at(self, step: int | None) -> Linear:

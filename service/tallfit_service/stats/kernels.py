@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 from llvmlite import binding, ir
-from numba import njit, types
+from numba import carray, njit, types
+from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 # Vectors of float64, as wide as the processor's. LLVM finds none in these loops by itself.
@@ -69,6 +70,30 @@ def _fma(typing: Any, total: Any, scale: Any, vector: Any) -> tuple[Any, Callabl
 @intrinsic
 def _zero(typing: Any) -> tuple[Any, Callable[..., Any]]:
     return _lanes(), lambda *call: ir.Constant(_VECTOR, None)
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, at: Any) -> Any:
+    """Start to bring array[at] into the cache. Any position is safe."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, *map(cgutils.int32_t, (0, 3, 1))])  # read, keep, data
+
+    return types.void(array, types.intp), generate
+
+
+@intrinsic
+def _floats_at(typing: Any, address: Any) -> tuple[Any, Callable[..., Any]]:
+    """Take an address as a pointer. A kernel that works on many arrays in one call gets them so:
+    each call gives up the GIL, and waiting to get it back can take longer than the work."""
+    pointer = ir.DoubleType().as_pointer()
+    return types.CPointer(types.float64)(types.intp), lambda *call: call[1].inttoptr(
+        call[3][0], pointer
+    )
 
 
 @njit(cache=True, nogil=True, inline="always")
@@ -168,6 +193,27 @@ def add_to_table(table: np.ndarray, a: np.ndarray, b: np.ndarray, values: np.nda
     else:
         for i in range(len(a)):
             table[np.uint32(a[i]), np.uint32(b[i])] += 1.0
+
+
+@njit(cache=True, nogil=True)
+def add_to_tables(tables: np.ndarray, codes: np.ndarray, values: np.ndarray) -> None:
+    """As `add_to_table`, for rows of: the table's address, its shape, and its two factors."""
+    for k in range(len(tables)):
+        table = carray(_floats_at(tables[k, 0]), (tables[k, 1], tables[k, 2]))
+        add_to_table(table, codes[tables[k, 3]], codes[tables[k, 4]], values)
+
+
+@njit(cache=True, nogil=True)
+def copy_columns(addresses: np.ndarray, start: int, out: np.ndarray) -> bool:
+    """Fill each row of `out` whose address is not 0; say whether all those values are finite."""
+    finite, n = True, out.shape[1]
+    for j in range(len(addresses)):
+        if addresses[j]:
+            source, target = carray(_floats_at(addresses[j] + 8 * start), n), out[j]
+            for i in range(n):
+                target[i] = source[i]
+                finite &= abs(source[i]) < np.inf
+    return finite
 
 
 @njit(cache=True, nogil=True)
@@ -329,17 +375,23 @@ def add_by_level(out: np.ndarray, codes: np.ndarray, rows: np.ndarray, x: np.nda
 
 
 @njit(cache=True, nogil=True)
-def centred_rows(dense: np.ndarray, centre: np.ndarray) -> np.ndarray:
-    """Return (n, len(centre) + 1) rows [dense - centre, 1]."""
+def write_rows(dense: np.ndarray, centre: np.ndarray, out: np.ndarray) -> None:
+    """Write (n, len(centre) + 1) rows [dense - centre, 1]."""
     width, n = len(centre), dense.shape[1]
-    out = np.empty((n, width + 1))
-    for first in range(0, n, 64):
-        last = min(first + 64, n)
+    tile, flat = np.ones(32 * (width + 1)), out.reshape(-1)  # scattered writes stay in the cache
+    for first in range(0, n, 32):
+        rows = min(32, n - first)
         for j in range(width):
-            for i in range(first, last):
-                out[np.uint64(i), j] = dense[j, np.uint64(i)] - centre[j]
-        for i in range(first, last):
-            out[i, width] = 1.0
+            values, mean = dense[j], centre[j]
+            for r in range(rows):
+                tile[np.uint64(r * (width + 1) + j)] = values[np.uint64(first + r)] - mean
+        target = flat[first * (width + 1) :]
+        for k in range(rows * (width + 1)):
+            target[k] = tile[k]
+
+
+def centred_rows(dense: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    write_rows(dense, centre, out := np.empty((dense.shape[1], len(centre) + 1)))
     return out
 
 
@@ -438,11 +490,14 @@ def add_grouped(
         for first in range(0, len(own), step):
             count = min(step, len(own) - first)
             for r in range(count):
-                i = own[first + r]
+                i, later = own[first + r], min(bounds[group] + first + r + 8, len(order) - 1)
+                for j in range(0, width + 8, 8):
+                    prefetch(rows, order[later] * (width + 1) + j)
                 source, target = rows[i], tile[r * size : (r + 1) * size]
                 for j in range(width):
                     target[j] = source[j] - shift[j]
                 target[width] = 1.0
+            for r in range(count):  # apart, as a vector cannot be read straight after its parts
                 for at in range(r * size, (r + 1) * size, LANES):
-                    _store(weighted, at, _fma(_zero(), weights[i], _load(tile, at)))
+                    _store(weighted, at, _fma(_zero(), weights[own[first + r]], _load(tile, at)))
             _add_outer_products(gram, tile, weighted, count)

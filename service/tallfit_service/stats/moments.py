@@ -120,13 +120,25 @@ class MomentsAccumulator:
                     self._starts[position:],
                     False,
                 )
+        self._add_to_tables(batch, weights)
+
+    def _add_to_tables(self, batch: Batch, weights: np.ndarray | None) -> None:
+        plain = []  # dense tables of two indicators, which one call serves
         for (a, b), table in self._tables.items():
-            first, second = layout.blocks[a], layout.blocks[b]
+            first, second = self._layout.blocks[a], self._layout.blocks[b]
             shape = batch.sizes[first.factor], batch.sizes[second.factor]
+            simple = first.product == second.product == CONSTANT and not batch.lists
+            if simple and (dense := table.reserve(shape)) is not None:
+                plain.append((dense.ctypes.data, *dense.shape, first.factor, second.factor))
+                continue
             left, right, values = _crossed(batch, first, second, weights)
             if a == b:
                 left, right, values = (x[left <= right] for x in (left, right, values))
             table.add(left, right, values, shape)
+        if plain:
+            kernels.add_to_tables(
+                np.array(plain), batch.codes, ONES if weights is None else weights
+            )
 
     def _add_rows(
         self,

@@ -11,7 +11,8 @@ from tallfit_service.stats.moments import Moments, log_weights, padded, symmetri
 from tallfit_service.stats.parts import Key
 from tallfit_service.stats.tables import room
 
-_TILE_ROWS = 32
+_TILE_ROWS = 64
+_WAITING_BYTES = 32 << 20  # rows wait, as every visit to a group reads and writes its whole matrix
 
 
 class Stacked(NamedTuple):
@@ -35,6 +36,12 @@ class StackedAccumulator:
         self._held = Stacked(
             np.zeros((0, 2)), np.zeros((0, layout.width)), np.zeros((0, size, size))
         )
+        self._rows, self._weights, self._codes = (
+            np.empty((0, 0)),
+            np.empty(0),
+            np.empty(0, np.int32),
+        )
+        self._waiting = 0
 
     @property
     def nbytes(self) -> int:
@@ -50,17 +57,33 @@ class StackedAccumulator:
         return self._held
 
     def add(self, batch: Batch) -> None:
-        (counts, shifts, grams), groups = self._reserve(batch.sizes), batch.codes[self._factor]
+        counts, groups = self._reserve(batch.sizes).counts, batch.codes[self._factor]
         counts[:, 0] += np.bincount(groups, batch.frequency, len(counts))
         if (logs := log_weights(batch)) is not None:
             counts[:, 1] += np.bincount(groups, logs, len(counts))
-        rows = kernels.centred_rows(batch.dense, np.zeros(len(batch.dense)))
+        if self._waiting + len(batch) > len(self._rows):
+            self._flush()
+            if len(batch) > len(self._rows):  # room for enough rows that each group has several
+                width = len(batch.dense) + 1
+                count = max(
+                    min(_TILE_ROWS * 2 * self._groups, _WAITING_BYTES // (8 * width)), len(batch)
+                )
+                self._rows, self._weights = np.empty((count, width)), np.empty(count)
+                self._codes = np.empty(count, np.int32)
+        span = slice(self._waiting, self._waiting + len(batch))
+        kernels.write_rows(batch.dense, np.zeros(len(batch.dense)), self._rows[span])
         if batch.offset is not None:
-            rows[:, -2] = batch.target
-        weights = np.ones(len(batch)) if batch.weights is None else np.array(batch.weights)
-        order, bounds, _ = kernels.group_rows(batch.dense[:0], groups)
-        tiles = aligned_zeros((2, _TILE_ROWS * grams.shape[1]))
-        kernels.add_grouped(rows, weights, order, bounds, shifts, grams, tiles)
+            self._rows[span, -2] = batch.target
+        self._weights[span] = 1 if batch.weights is None else batch.weights
+        self._codes[span], self._waiting = groups, span.stop
+
+    def _flush(self) -> None:
+        if count := self._waiting:
+            _, shifts, grams = self._held
+            order, bounds, _ = kernels.group_rows(np.empty((0, count)), self._codes[:count])
+            tiles = aligned_zeros((2, _TILE_ROWS * grams.shape[1]))
+            kernels.add_grouped(self._rows, self._weights, order, bounds, shifts, grams, tiles)
+            self._waiting = 0
 
     def absorb(self, other: Stacked, relabel: Relabel | None, sizes: tuple[int, ...]) -> None:
         counts, shifts, grams = self._reserve(sizes)
@@ -69,4 +92,5 @@ class StackedAccumulator:
         kernels.merge_grams(grams, shifts, other.grams, other.shifts, codes)
 
     def finish(self) -> Stacked:
+        self._flush()
         return Stacked(*(array[: self._groups] for array in self._held))

@@ -36,14 +36,17 @@ class Table:
     def nbytes(self) -> int:
         return 16 * self._held if self._dense is None else self._dense.nbytes
 
-    def add(self, a: np.ndarray, b: np.ndarray, values: np.ndarray, shape: tuple[int, int]) -> None:
+    def reserve(self, shape: tuple[int, int]) -> np.ndarray | None:
+        """Make room for this many levels; return the table if it is still dense."""
         self._shape = shape = max(shape[0], self._shape[0]), max(shape[1], self._shape[1])
-        if (dense := self._dense) is not None and (
-            shape[0] > dense.shape[0] or shape[1] > dense.shape[1]
-        ):
+        dense = self._dense
+        if dense is not None and (shape[0] > dense.shape[0] or shape[1] > dense.shape[1]):
             self._grow(dense)
-        if self._dense is not None:
-            kernels.add_to_table(self._dense, a, b, values)
+        return self._dense
+
+    def add(self, a: np.ndarray, b: np.ndarray, values: np.ndarray, shape: tuple[int, int]) -> None:
+        if (dense := self.reserve(shape)) is not None:
+            kernels.add_to_table(dense, a, b, values)
             return
         self._hold(Cells(a, b, values if len(values) else np.ones(len(a))))
         if self._held > 2 * self._summed + _PENDING_CELLS:

@@ -77,7 +77,7 @@ JOBS = {
         "lasso on a million columns, 10M rows",
         "wide",
         memory_gb=2,
-        options={"method": "lasso", "penalty": 2e-5},
+        options={"method": "lasso", "penalty": 2e-5, "standardize": False},
         formula=f"y ~ {_NUMBERS} + region + site + keyword + region:site + keyword:(x0 + x1)",
     ),
 }

@@ -76,3 +76,8 @@ def test_rows_and_questions_with_no_group(client, data):
         model.group("East")
     assert "too few rows" in refusal(client.fit, data, "y ~ x + z", by="u")
     assert "likewise in 3 others" in client.fit(data, "y ~ x + z + total", by="h").notices[0]
+
+
+def test_an_id_is_refused_as_a_group(client, tmp_path):
+    data = write(tmp_path, {"i": np.arange(150_000), "y": np.ones(150_000)})
+    assert "100,000" in refusal(client.fit, data, "y ~ 1", by="i")

@@ -92,6 +92,10 @@ class Evaluator:
                 return self.numbers(node, rows).floats()
             case Operation("**", (base, Literal(int(exponent)))) if abs(exponent) < 2**31:
                 return power(self.floats(base, rows), exponent)
+            case Operation(name, (Literal(int(a) | float(a)), right)) if name != "**":
+                return OPERATORS[name](float(a), self.floats(right, rows))
+            case Operation(name, (left, Literal(int(b) | float(b)))) if name != "**":
+                return OPERATORS[name](self.floats(left, rows), float(b))
             case Operation(name, operands):
                 return OPERATORS[name](*[self.floats(operand, rows) for operand in operands])
         raise AssertionError(f"unchecked expression {node}")

@@ -28,15 +28,15 @@ class WidthLimit:
         elif sum(names for _, names, _ in counts) > MAX_NAMES:
             counts = [(names, width, part) for width, names, part in counts]
             excess = f"The limit is {MAX_NAMES:,} in all, empty combinations included."
-        elif nbytes > self.nbytes and counts:
+        elif nbytes > self.nbytes:
             excess = (
                 f"Its statistics outgrow the memory budget, {self.nbytes / 1e6:,.0f} MB a task."
             )
         else:
             return
-        width, _, part = max(counts, key=lambda count: count[0])
+        width, _, part = max(counts, key=lambda count: count[0], default=(0, 0, None))
         size = f"The model has at least {sum(count[0] for count in counts):,} columns."
-        if part.factor != CONSTANT and width >= len(design.products):
+        if part and part.factor != CONSTANT and width >= len(design.products):
             for member in design.members(part.factor):
                 design.category(member).refuse_numbers_as_text(levels[member].labels)
             term = design.term_labels[part.term]

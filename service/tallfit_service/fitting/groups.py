@@ -29,6 +29,8 @@ from tallfit_service.stats.batch import Batch
 from tallfit_service.stats.moments import Moments
 from tallfit_service.stats.parts import Key, Keying, Parts
 
+MAX_GROUPS = 100_000
+
 SolveGroup = Callable[[Problem, Coding, dict[int, Moments]], Artifact]
 
 
@@ -72,6 +74,13 @@ class _Group:
     @property
     def observations(self) -> int:
         return round(sum(part.observations for part in self.parts.values()))
+
+
+def check_groups(factor: int, batch: Batch) -> Batch:
+    if batch.sizes[factor] > MAX_GROUPS:
+        message = f"by has more than {MAX_GROUPS:,} values. To allow for them, absorb them instead."
+        raise InvalidArgument(message, "TOO_MANY_GROUPS", "by")
+    return batch
 
 
 def fit_groups(

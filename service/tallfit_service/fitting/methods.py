@@ -44,11 +44,15 @@ _OLS = {
     "anova",
     "diagnose",
 }
-_PENALTY, _SELECT = "penalized:fit_penalized", "selection:fit_selection"
+_PENALTY, _SELECT = "penalized.driver:fit_penalized", "selection:fit_selection"
 _RIDGE, _LASSO = _PENALIZED | _CONVEX, _SPARSE | _CONVEX
 METHODS = {
     "ols": Method(
-        "unpenalized:fit_unpenalized", _OLS | _SCREENING, True, criterion=None, every_level=False
+        "unpenalized.driver:fit_unpenalized",
+        _OLS | _SCREENING,
+        True,
+        criterion=None,
+        every_level=False,
     ),
     "ridge": Method(_PENALTY, _RIDGE | {"bound", "signs"}, True, standardize="numeric"),
     "lasso": Method(_PENALTY, _LASSO | {"bound"}, True, standardize="numeric"),
@@ -70,11 +74,14 @@ METHODS = {
     "pcr": Method(_SELECT, _FROM_MOMENTS | {"components"}),
     "pls": Method(_SELECT, _FROM_MOMENTS | {"components"}),
     "kernel_ridge": Method(
-        "kernel:fit_kernel_ridge", _KERNEL | _TUNING | {"penalties", "gamma", "norm"}
+        "kernel.ridge:fit_kernel_ridge", _KERNEL | _TUNING | {"penalties", "gamma", "norm"}
     ),
-    "gaussian_process": Method("kernel:fit_gaussian_process", _KERNEL | {"gamma"}, criterion=None),
+    "gaussian_process": Method(
+        "kernel.ridge:fit_gaussian_process", _KERNEL | {"gamma"}, criterion=None
+    ),
     "svr": Method(
-        "svr:fit_svr", _KERNEL | _TUNING | {"penalties", "gamma", "epsilon", "max_iterations"}
+        "kernel.svr:fit_svr",
+        _KERNEL | _TUNING | {"penalties", "gamma", "epsilon", "max_iterations"},
     ),
 }
 

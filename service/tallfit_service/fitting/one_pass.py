@@ -8,10 +8,11 @@ import numpy as np
 
 from tallfit_service.design.coding import Coding
 from tallfit_service.design.limits import WidthLimit
-from tallfit_service.fitting.groups import fit_groups
+from tallfit_service.fitting.groups import check_groups, fit_groups
 from tallfit_service.fitting.problem import Problem
 from tallfit_service.fitting.splits import TRAINING, Split
 from tallfit_service.model.artifact import Artifact
+from tallfit_service.stats.accumulator import Accumulator, Mapped, S
 from tallfit_service.stats.batch import Batch
 from tallfit_service.stats.gram import Gram
 from tallfit_service.stats.moments import Moments, MomentsAccumulator, merged
@@ -72,12 +73,17 @@ def from_moments(
     design = problem.design
     split = Split.of(problem.spec, design)
     by = design.keys.get("by")
+
+    def first_pass(start: Callable[[], Accumulator[S]]) -> tuple[S, Coding]:
+        counted = start if by is None else partial(Mapped, partial(check_groups, by), start)
+        return problem.first_pass(counted, limit)
+
     if by is not None and split.is_whole and not design.layout.blocks:
-        stacked, coding = problem.first_pass(partial(StackedAccumulator, design.layout, by), limit)
+        stacked, coding = first_pass(partial(StackedAccumulator, design.layout, by))
         found = stacked.by_group(design.layout, coding.sizes)
     else:  # many groups each fill few cells of a table
         start = partial(MomentsAccumulator, design.layout, DENSE_CELLS if by is None else 1 << 10)
-        found, coding = problem.first_pass(partial(Parts, split.keying(by), start), limit)
+        found, coding = first_pass(partial(Parts, split.keying(by), start))
 
     def solve_parts(own: Problem, coding: Coding, parts: dict[int, Moments]) -> Artifact:
         return solve(own, Sample(coding, split, parts))

@@ -12,7 +12,6 @@ import scipy.sparse as sp
 from tallfit_service.design.limits import WidthLimit
 from tallfit_service.fitting.exact import MAX_COLUMNS
 from tallfit_service.fitting.notices import counted
-from tallfit_service.fitting.ols import least_squares_model
 from tallfit_service.fitting.one_pass import Sample, from_moments
 from tallfit_service.fitting.problem import Problem
 from tallfit_service.fitting.splits import INFERENCE
@@ -25,6 +24,7 @@ from tallfit_service.fitting.tuning import (
     measure,
     save_tuned,
 )
+from tallfit_service.fitting.unpenalized.ols import least_squares_model
 from tallfit_service.model.artifact import Artifact
 from tallfit_service.model.notice import Notice
 from tallfit_service.model.tables import Table

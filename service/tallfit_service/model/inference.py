@@ -60,12 +60,14 @@ class Inference:
         used: np.ndarray,
         df: float,
         sigma: float,
-        anova: list[tuple[str, int, float, float | None]] | None,
+        anova: np.ndarray | None,
     ) -> Artifact:
-        """`used` marks the model's columns that the covariance has. `anova` has each term's degrees
-        of freedom, sequential sum of squares, and Wald statistic before the covariance's scale."""
-        header = {"df": None, "sigma": None, "anova": anova} | finite({"df": df, "sigma": sigma})
-        return Artifact(header, {"used": used.view(np.uint8)}).with_sections(covariance=covariance)
+        """`used` marks the model's columns that the covariance has. `anova` has a row for each
+        term: its index, degrees of freedom, sequential sum of squares, and unscaled Wald statistic.
+        """
+        header = {"df": None, "sigma": None} | finite({"df": df, "sigma": sigma})
+        arrays = {"used": used.view(np.uint8)} | ({} if anova is None else {"anova": anova})
+        return Artifact(header, arrays).with_sections(covariance=covariance)
 
     @cached_property
     def used(self) -> np.ndarray:
@@ -86,7 +88,7 @@ class Inference:
     def standard_errors(self) -> np.ndarray:
         errors = self.covariance.standard_errors
         errors[errors < DEGENERATE * self.classical.standard_errors] = np.nan
-        return np.where(np.r_[True, self.used], errors[np.r_[0, self._slopes + 1]], np.nan)
+        return np.append(errors[0], np.where(self.used, errors[self._slopes + 1], np.nan))
 
     def p_values(self, t: np.ndarray) -> np.ndarray:
         return 2 * special.stdtr(self.df, -np.abs(t))
@@ -148,14 +150,14 @@ class Inference:
 
     def anova(self) -> list[AnovaRow]:
         self._need_residuals()
-        if self._stored.header["anova"] is None:
+        if "anova" not in self._stored.arrays:
             message = "The analysis of deviance needs a fit for each term; fit with anova=True."
             raise FailedPrecondition(message, "NO_ANOVA")
-        rows = []
-        for term, df, squares, wald in self._stored.header["anova"]:
+        rows, labels = [], self._linear.coding.design.term_labels
+        for term, df, squares, wald in self._stored.arrays["anova"].tolist():
             with np.errstate(all="ignore"):
-                test = f_test(np.float64(wald) / self.covariance.scale**2, df, self.df)
-            rows.append(AnovaRow(term, df, squares, test.statistic, test.p_value))
+                test = f_test(np.float64(wald) / self.covariance.scale**2, int(df), self.df)
+            rows.append(AnovaRow(labels[int(term)], test.df, squares, test.statistic, test.p_value))
         return rows
 
     def _need_residuals(self) -> None:

@@ -158,7 +158,7 @@ class Model:
         linear = self._linear_at(step)
         slopes = np.append(linear.effects, 0)[linear.coding.index]
         slopes[self._stored.arrays["estimated"] == 0] = np.nan
-        return np.r_[np.nan if self._skip else linear.intercept, slopes]
+        return np.append(np.nan if self._skip else linear.intercept, slopes)
 
     @cached_property
     def _contrasts(self) -> Contrasts:
@@ -219,10 +219,10 @@ class Model:
         """`adjust` corrects the p-values of these terms, by default all, for their number."""
         start, stop = start + self._skip, stop + self._skip
         names = ["Intercept"][start:stop] + self._linear.coding.names(start - 1, stop - 1)
-        estimates = self._estimates(step)
         if self.no_inference and level is None and adjust is None:
-            return Estimates(names, estimates[start:stop])
+            return Estimates(names, self._estimates(step)[start:stop])
         contrasts, errors = self._contrasts, self._inference.standard_errors
+        estimates = contrasts.estimates if step is None else self._estimates(step)
         found = contrasts.described(names, estimates[start:stop], errors[start:stop], level)
         if adjust is None:
             return found

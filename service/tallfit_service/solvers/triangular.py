@@ -50,7 +50,7 @@ def cholesky(matrix: np.ndarray, floors: np.ndarray, compute: Compute) -> None:
 
     for start in range(0, size, _PANEL):
         rows = slice(start, min(start + _PANEL, size))
-        corner = np.triu(updated(rows, rows))
+        corner = np.triu(updated(rows, rows)) if start else matrix[rows, rows].copy()
         kernels.factor_corner(corner, floors[rows])
         matrix[rows, rows] = corner
         compute.each(partial(finish, rows, corner), _chunks(rows.stop, size, compute.threads))

@@ -58,7 +58,8 @@ class CensusAccumulator:
         self._family, self._admit = family, admit
         self._sums = ColumnSums(layout)
         self._totals = np.zeros(6 + layout.width)
-        self._lowest, self._highest = np.full(layout.width, np.inf), np.full(layout.width, -np.inf)
+        largest = np.full(layout.width, np.finfo(float).max)
+        self._lowest, self._highest = largest, -largest
         indicators = [block.factor for block in layout.blocks if block.product == CONSTANT]
         self._sides = {factor: np.zeros(0, np.uint8) for factor in indicators}
 
@@ -82,10 +83,7 @@ class CensusAccumulator:
             0 if batch.offset is None else weights @ batch.offset,
             np.sum(counts * self._family.saturated(y, precision)),
         )
-        for row, values in enumerate(batch.dense):  # one at a time, so that it stays in cache
-            self._totals[6 + row] += values.sum()
-            self._lowest[row] = min(self._lowest[row], values.min())
-            self._highest[row] = max(self._highest[row], values.max())
+        _add_ranges(batch.dense, self._totals[6:], self._lowest, self._highest)
         floor, ceiling = self._family.limits
         bits = (y > floor).view(np.uint8) | (y < ceiling).view(np.uint8) * np.uint8(BELOW_CEILING)
         for factor, sides in self._sides.items():
@@ -110,6 +108,23 @@ class CensusAccumulator:
         for factor, sides in self._sides.items():
             if sizes[factor] > len(sides):
                 self._sides[factor] = np.pad(sides, (0, sizes[factor] - len(sides)))
+
+
+@njit(cache=True, nogil=True, fastmath=True)
+def _add_ranges(
+    dense: np.ndarray, totals: np.ndarray, lowest: np.ndarray, highest: np.ndarray
+) -> None:
+    """The values are finite, which lets the loop be vectorized."""
+    for row in range(len(dense)):
+        values = dense[row]
+        total, low, high = 0.0, values[0], values[0]
+        for i in range(len(values)):
+            total, low, high = total + values[i], min(low, values[i]), max(high, values[i])
+        totals[row], lowest[row], highest[row] = (
+            totals[row] + total,
+            min(lowest[row], low),
+            max(highest[row], high),
+        )
 
 
 @njit(cache=True, nogil=True)

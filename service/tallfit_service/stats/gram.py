@@ -28,7 +28,7 @@ class Gram:
         gram, sums, shift = moments.gram, moments.sums, moments.shift
         residue = gram[-1, :-1] / self.weight  # what rounding left between the shift and the mean
         self._totals = sums[:, -1].copy()
-        self.mean = np.r_[shift + residue, self._totals / self.weight]
+        self.mean = np.concatenate([shift + residue, self._totals / self.weight])
         self._dense = gram[:-1, :-1] - self.weight * np.outer(residue, residue)
         self._border = sums[:, :-1] - np.outer(self._totals, residue)
         if not centred:

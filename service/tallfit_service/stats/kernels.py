@@ -467,6 +467,7 @@ def merge_grams(
 def add_grouped(
     rows: np.ndarray,  # (n, width + 1), the last column ones
     weights: np.ndarray,
+    is_weighted: bool,
     order: np.ndarray,
     bounds: np.ndarray,  # of each group in `order`
     shifts: np.ndarray,  # (groups, width)
@@ -475,7 +476,7 @@ def add_grouped(
 ) -> None:
     """As `add_moments` with no blocks, for each group by itself."""
     width, size = shifts.shape[1], grams.shape[1]
-    tile, weighted, step = tiles[0], tiles[1], tiles.shape[1] // size
+    tile, weighted, step = tiles[0], tiles[1 if is_weighted else 0], tiles.shape[1] // size
     for group in range(len(bounds) - 1):
         own, shift, gram = order[bounds[group] : bounds[group + 1]], shifts[group], grams[group]
         weight = 0.0
@@ -497,7 +498,7 @@ def add_grouped(
                 for j in range(width):
                     target[j] = source[j] - shift[j]
                 target[width] = 1.0
-            for r in range(count):  # apart, as a vector cannot be read straight after its parts
+            for r in range(count if is_weighted else 0):
                 for at in range(r * size, (r + 1) * size, LANES):
                     _store(weighted, at, _fma(_zero(), weights[own[first + r]], _load(tile, at)))
             _add_outer_products(gram, tile, weighted, count)

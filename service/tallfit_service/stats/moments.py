@@ -261,7 +261,7 @@ def log_weights(batch: Batch) -> np.ndarray | None:
 
 def merged(parts: Sequence[Moments], sizes: tuple[int, ...]) -> Moments:
     """Merge statistics that have the same codes, into one with this many levels of each factor."""
-    if len(parts) == 1 and parts[0].sizes == sizes:
+    if len(parts) == 1 and (parts[0].sizes == sizes or not parts[0].layout.blocks):
         return parts[0]
     total = MomentsAccumulator(parts[0].layout)
     for part in parts:

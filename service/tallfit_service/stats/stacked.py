@@ -41,7 +41,7 @@ class StackedAccumulator:
             np.empty(0),
             np.empty(0, np.int32),
         )
-        self._waiting = 0
+        self._waiting, self._weighted = 0, False
 
     @property
     def nbytes(self) -> int:
@@ -74,6 +74,7 @@ class StackedAccumulator:
         kernels.write_rows(batch.dense, np.zeros(len(batch.dense)), self._rows[span])
         if batch.offset is not None:
             self._rows[span, -2] = batch.target
+        self._weighted |= batch.weights is not None
         self._weights[span] = 1 if batch.weights is None else batch.weights
         self._codes[span], self._waiting = groups, span.stop
 
@@ -82,7 +83,9 @@ class StackedAccumulator:
             _, shifts, grams = self._held
             order, bounds, _ = kernels.group_rows(np.empty((0, count)), self._codes[:count])
             tiles = aligned_zeros((2, _TILE_ROWS * grams.shape[1]))
-            kernels.add_grouped(self._rows, self._weights, order, bounds, shifts, grams, tiles)
+            kernels.add_grouped(
+                self._rows, self._weights, self._weighted, order, bounds, shifts, grams, tiles
+            )
             self._waiting = 0
 
     def absorb(self, other: Stacked, relabel: Relabel | None, sizes: tuple[int, ...]) -> None:

@@ -15,17 +15,17 @@ import scipy.sparse as sp
 from tallfit_service.design.limits import WidthLimit
 from tallfit_service.errors import InvalidArgument
 from tallfit_service.fitting import notices
-from tallfit_service.fitting.path_tracer import PathTracer
 from tallfit_service.fitting.paths import gram_limit
-from tallfit_service.fitting.penalty_options import (
+from tallfit_service.fitting.penalized.options import (
     automatic_strengths,
     given_strengths,
     penalties_of,
     slack_bound,
     strength_for,
 )
+from tallfit_service.fitting.penalized.path_tracer import PathTracer
+from tallfit_service.fitting.penalized.row_loss import RowLoss
 from tallfit_service.fitting.problem import Problem
-from tallfit_service.fitting.row_loss import RowLoss
 from tallfit_service.fitting.tuning import Steps, Validation, choose, measure, save_tuned
 from tallfit_service.model.artifact import Artifact
 from tallfit_service.solvers.iterate import Iterate

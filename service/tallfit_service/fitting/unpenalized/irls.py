@@ -13,9 +13,9 @@ from typing import Any, Generic, Protocol, TypeVar
 import numpy as np
 
 from tallfit_service.errors import FailedPrecondition, InvalidArgument
-from tallfit_service.fitting import separation
 from tallfit_service.fitting.problem import Problem
-from tallfit_service.fitting.separation import Population
+from tallfit_service.fitting.unpenalized import separation
+from tallfit_service.fitting.unpenalized.separation import Population
 from tallfit_service.progress import Progress
 from tallfit_service.stats.accumulator import Accumulator, Folded, Several
 from tallfit_service.stats.batch import CONSTANT

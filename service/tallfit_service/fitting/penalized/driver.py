@@ -7,9 +7,9 @@ import numpy as np
 
 from tallfit_service.design.limits import TOO_WIDE
 from tallfit_service.errors import InvalidArgument
-from tallfit_service.fitting.by_passes import fit_by_passes
 from tallfit_service.fitting.paths import Path, fit_path, gram_limit
-from tallfit_service.fitting.penalty_options import (
+from tallfit_service.fitting.penalized.by_passes import fit_by_passes
+from tallfit_service.fitting.penalized.options import (
     automatic_strengths,
     given_strengths,
     penalties_of,

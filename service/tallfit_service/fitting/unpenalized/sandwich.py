@@ -13,16 +13,16 @@ import numpy as np
 import scipy.linalg
 
 from tallfit_service.errors import InvalidArgument
-from tallfit_service.fitting.clusters import SCORE, ClusterAccumulator, Nesting, Squared
 from tallfit_service.fitting.exact import ExactFit
-from tallfit_service.fitting.influence import (
+from tallfit_service.fitting.problem import Problem
+from tallfit_service.fitting.unpenalized.clusters import SCORE, ClusterAccumulator, Nesting, Squared
+from tallfit_service.fitting.unpenalized.influence import (
     Leverage,
     RowPicker,
     Scores,
     needs_whitening,
     whitening,
 )
-from tallfit_service.fitting.problem import Problem
 from tallfit_service.model.linear import Linear
 from tallfit_service.model.notice import Notice
 from tallfit_service.progress import Progress

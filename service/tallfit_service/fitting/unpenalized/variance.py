@@ -13,11 +13,11 @@ import numpy as np
 from tallfit_service.design.design import Recipe
 from tallfit_service.design.rows import Rows
 from tallfit_service.errors import InvalidArgument
-from tallfit_service.fitting.glm import fit_glm
-from tallfit_service.fitting.influence import precision
-from tallfit_service.fitting.ols import fit_ols
 from tallfit_service.fitting.problem import Problem
 from tallfit_service.fitting.survey import about_survey, surveyed
+from tallfit_service.fitting.unpenalized.glm import fit_glm
+from tallfit_service.fitting.unpenalized.influence import precision
+from tallfit_service.fitting.unpenalized.ols import fit_ols
 from tallfit_service.model.artifact import Artifact
 from tallfit_service.model.linear import load_coding
 from tallfit_service.model.model import Model

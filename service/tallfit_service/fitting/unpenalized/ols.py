@@ -6,11 +6,11 @@ import numpy as np
 from scipy import special
 
 from tallfit_service.design.coding import Coding
-from tallfit_service.fitting.estimates import save_estimates
 from tallfit_service.fitting.exact import ExactFit, exact_limit, solve_exactly
 from tallfit_service.fitting.one_pass import Sample, from_moments
 from tallfit_service.fitting.problem import Problem
 from tallfit_service.fitting.training import Training
+from tallfit_service.fitting.unpenalized.estimates import save_estimates
 from tallfit_service.model.artifact import Artifact, finite
 from tallfit_service.stats.batch import Batch
 from tallfit_service.stats.gram import Gram

@@ -5,11 +5,18 @@ from functools import partial
 import numpy as np
 
 from tallfit_service.design.coding import Coding
-from tallfit_service.fitting.estimates import save_estimates
 from tallfit_service.fitting.exact import ExactFit, exact_limit, solve_exactly
-from tallfit_service.fitting.irls import Newton, NullFit, Solution, data_guess, irls, iterate
 from tallfit_service.fitting.problem import Problem
-from tallfit_service.fitting.separation import Population, take_census
+from tallfit_service.fitting.unpenalized.estimates import save_estimates
+from tallfit_service.fitting.unpenalized.irls import (
+    Newton,
+    NullFit,
+    Solution,
+    data_guess,
+    irls,
+    iterate,
+)
+from tallfit_service.fitting.unpenalized.separation import Population, take_census
 from tallfit_service.model.artifact import Artifact
 from tallfit_service.progress import Progress
 from tallfit_service.solvers.triangular import cholesky
@@ -106,9 +113,9 @@ def _solve_roughly(
 
 def _sequential_deviances(
     problem: Problem, population: Population, fit: ExactFit, null: NullFit, deviance: float
-) -> list[tuple[str, int, float]] | None:
-    """Return each term's degrees of freedom and its fall in deviance, as R's anova.glm."""
-    coding, labels = population.coding, population.coding.design.term_labels
+) -> list[tuple[int, int, float]] | None:
+    """Return each term's index, degrees of freedom and fall in deviance, as R's anova.glm."""
+    coding = population.coding
     estimated = np.zeros(len(coding.index), bool)
     estimated[fit.used] = ~fit.solution.aliased
     terms, counts = np.unique(coding.terms[estimated], return_counts=True)
@@ -129,6 +136,4 @@ def _sequential_deviances(
         iterate(problem, population, fits, "fitting nested models")
         deviances += [nested.deviance for nested in fits]
     falls = np.maximum(-np.diff([*deviances, deviance]), 0)
-    return [
-        (labels[t], int(k), float(fall)) for t, k, fall in zip(terms, counts, falls, strict=False)
-    ]
+    return [(int(t), int(k), float(fall)) for t, k, fall in zip(terms, counts, falls, strict=False)]

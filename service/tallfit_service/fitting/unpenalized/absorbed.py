@@ -11,15 +11,16 @@ import scipy.sparse as sp
 from tallfit_service.design.coding import Coding
 from tallfit_service.design.limits import TOO_WIDE, WidthLimit
 from tallfit_service.errors import InvalidArgument
-from tallfit_service.fitting import notices, separation
+from tallfit_service.fitting import notices
 from tallfit_service.fitting.absorption import Absorption
-from tallfit_service.fitting.estimates import Absorbed, save_estimates
 from tallfit_service.fitting.exact import ExactFit, exact_limit, solve_exactly
-from tallfit_service.fitting.glm import glm_statistics
-from tallfit_service.fitting.influence import RowPicker
-from tallfit_service.fitting.irls import Solution, irls
-from tallfit_service.fitting.ols import least_squares_statistics
 from tallfit_service.fitting.problem import Problem
+from tallfit_service.fitting.unpenalized import separation
+from tallfit_service.fitting.unpenalized.estimates import Absorbed, save_estimates
+from tallfit_service.fitting.unpenalized.glm import glm_statistics
+from tallfit_service.fitting.unpenalized.influence import RowPicker
+from tallfit_service.fitting.unpenalized.irls import Solution, irls
+from tallfit_service.fitting.unpenalized.ols import least_squares_statistics
 from tallfit_service.model.artifact import Artifact
 from tallfit_service.model.notice import Notice
 from tallfit_service.progress import Progress

@@ -1,10 +1,10 @@
 """Which driver fits a model that has no penalty."""
 
-from tallfit_service.fitting.absorbed import fit_absorbed
-from tallfit_service.fitting.glm import fit_glm
-from tallfit_service.fitting.ols import fit_ols
 from tallfit_service.fitting.problem import Problem
-from tallfit_service.fitting.variance import fit_unequal_variance
+from tallfit_service.fitting.unpenalized.absorbed import fit_absorbed
+from tallfit_service.fitting.unpenalized.glm import fit_glm
+from tallfit_service.fitting.unpenalized.ols import fit_ols
+from tallfit_service.fitting.unpenalized.variance import fit_unequal_variance
 from tallfit_service.model.artifact import Artifact
 
 

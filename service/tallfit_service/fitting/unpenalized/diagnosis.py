@@ -9,8 +9,8 @@ import numpy as np
 from scipy import special
 
 from tallfit_service.fitting.exact import ExactFit
-from tallfit_service.fitting.influence import Leverage, RowPicker, precision
 from tallfit_service.fitting.problem import Problem
+from tallfit_service.fitting.unpenalized.influence import Leverage, RowPicker, precision
 from tallfit_service.model.linear import Linear
 from tallfit_service.model.tables import Table
 from tallfit_service.progress import Progress

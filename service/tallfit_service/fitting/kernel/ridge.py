@@ -6,9 +6,9 @@ from itertools import islice
 
 import numpy as np
 
-from tallfit_service.fitting.kernel_basis import Basis, fit_on_basis, penalizes_coefficients, refuse
+from tallfit_service.fitting.kernel.basis import Basis, fit_on_basis, penalizes_coefficients, refuse
 from tallfit_service.fitting.one_pass import Sample
-from tallfit_service.fitting.penalty_options import given_strengths
+from tallfit_service.fitting.penalized.options import given_strengths
 from tallfit_service.fitting.problem import Problem
 from tallfit_service.fitting.tuning import Steps, Validation
 from tallfit_service.model.artifact import Artifact

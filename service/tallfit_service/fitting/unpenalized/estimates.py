@@ -7,11 +7,11 @@ import numpy as np
 import scipy.sparse as sp
 
 from tallfit_service.fitting import notices
-from tallfit_service.fitting.diagnosis import diagnose
 from tallfit_service.fitting.exact import ExactFit
-from tallfit_service.fitting.influence import RowPicker
 from tallfit_service.fitting.problem import Problem
-from tallfit_service.fitting.sandwich import sandwich
+from tallfit_service.fitting.unpenalized.diagnosis import diagnose
+from tallfit_service.fitting.unpenalized.influence import RowPicker
+from tallfit_service.fitting.unpenalized.sandwich import sandwich
 from tallfit_service.model.artifact import Artifact
 from tallfit_service.model.collinearity import Collinearity
 from tallfit_service.model.covariance import Covariance
@@ -19,8 +19,6 @@ from tallfit_service.model.estimability import TOLERANCE, Estimability
 from tallfit_service.model.inference import DEGENERATE, Inference, f_test, wald_statistic
 from tallfit_service.model.linear import Linear
 from tallfit_service.model.notice import Notice
-
-AnovaEntry = tuple[str, int, float, float | None]  # as Inference.save takes them
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +35,7 @@ def save_estimates(
     scale: float,
     df: float,
     rows: RowPicker | None = None,
-    deviances: Sequence[tuple[str, int, float]] | None = None,
+    deviances: Sequence[tuple[int, int, float]] | None = None,
     absorbed: Absorbed | None = None,
     means: np.ndarray | None = None,
 ) -> Artifact:
@@ -45,7 +43,7 @@ def save_estimates(
 
     `scale` is the root of the dispersion, and `df` is infinite if that is known. `rows` picks the
     rows that were fitted from a batch, if they are not all. For the other families, `deviances`
-    has each term's degrees of freedom and its fall in deviance, if the nested fits were made,
+    has each term's index, degrees of freedom and fall in deviance, if the nested fits were made,
     and `means` the columns' means under the request's own weights.
     """
     spec, solution, coding = problem.spec, fit.solution, linear.coding
@@ -63,11 +61,12 @@ def save_estimates(
         problem.notices.append(Notice("saturated", message))
 
     places = linear.centre[fit.columns], linear.origin[fit.columns]
-    first = np.r_[fit.level_root, np.zeros(len(fit.columns))]
+    first = np.append(fit.level_root, np.zeros(len(fit.columns)))
     classical = covariance = Covariance.save(first, solution.inverse, scale, *places)
-    anova = _anova(fit, linear, None, scale)
+    anova: np.ndarray | None = _anova(fit, linear, None, scale)
     if spec.family != "gaussian":
-        anova = None if deviances is None else [(*row, row[2]) for row in deviances]
+        falls = [(term, k, fall, fall) for term, k, fall in deviances or ()]
+        anova = None if deviances is None else np.array(falls).reshape(-1, 4)
     if not saturated and (spec.cluster or spec.covariance not in (None, "classical")):
         live = 1 + np.flatnonzero(~solution.aliased)
 
@@ -116,24 +115,17 @@ def save_estimates(
     )
 
 
-def _anova(
-    fit: ExactFit, linear: Linear, meat: np.ndarray | None, scale: float
-) -> list[AnovaEntry] | None:
+def _anova(fit: ExactFit, linear: Linear, meat: np.ndarray | None, scale: float) -> np.ndarray:
     """The sequential effects are independent if errors are; else `meat` is their covariance."""
-    effects, labels = fit.solution.effects, linear.coding.design.term_labels
     live = np.flatnonzero(~fit.solution.aliased)
-    terms, starts, counts = np.unique(linear.coding.terms[fit.used][live], True, return_counts=True)
-    squares = np.add.reduceat(effects[live] ** 2, starts).tolist() if len(live) else []
-    entries: list[AnovaEntry] = []
-    for term, start, count, wald in zip(
-        terms.tolist(), starts, counts.tolist(), squares, strict=True
-    ):
-        total = wald
-        if meat is not None:
-            own = live[start : start + count]
-            wald = wald_statistic(meat[np.ix_(1 + own, 1 + own)], effects[own], scale)
-        entries.append((labels[term], count, total, wald if wald == wald else None))
-    return entries
+    effects, terms = fit.solution.effects, linear.coding.terms[fit.used][live]
+    counts, squares = np.bincount(terms), np.bincount(terms, effects[live] ** 2)
+    table = np.array([np.arange(len(counts)), counts, squares, squares]).T[counts > 0]
+    if meat is not None:
+        for row in table:
+            own = live[terms == row[0]]
+            row[3] = wald_statistic(meat[np.ix_(1 + own, 1 + own)], effects[own], scale)
+    return table
 
 
 def _estimability(fit: ExactFit, absorbed: Absorbed | None) -> Artifact | None:

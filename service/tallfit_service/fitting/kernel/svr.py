@@ -11,8 +11,8 @@ from operator import add
 import numpy as np
 import scipy.sparse as sp
 
-from tallfit_service.fitting.kernel_basis import Basis, fit_on_basis, refuse
-from tallfit_service.fitting.penalty_options import given_strengths
+from tallfit_service.fitting.kernel.basis import Basis, fit_on_basis, refuse
+from tallfit_service.fitting.penalized.options import given_strengths
 from tallfit_service.fitting.problem import Problem
 from tallfit_service.fitting.splits import TEST, Split
 from tallfit_service.fitting.tuning import Validation, save_tuned

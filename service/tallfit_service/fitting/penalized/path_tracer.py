@@ -6,8 +6,8 @@ from math import inf, sqrt
 
 import numpy as np
 
+from tallfit_service.fitting.penalized.row_loss import RowLoss
 from tallfit_service.fitting.problem import Problem
-from tallfit_service.fitting.row_loss import RowLoss
 from tallfit_service.solvers.face import degrees_of_freedom
 from tallfit_service.solvers.iterate import Columns, Hessian, Iterate
 from tallfit_service.solvers.penalties import Penalty

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 
 from tallfit_service.design.limits import WidthLimit
 from tallfit_service.errors import InvalidArgument
-from tallfit_service.fitting.kernel_rows import HeldRows, sample_rows
+from tallfit_service.fitting.kernel.rows import HeldRows, sample_rows
 from tallfit_service.fitting.one_pass import Sample, from_moments
 from tallfit_service.fitting.problem import Problem
 from tallfit_service.fitting.spec import FitSpec

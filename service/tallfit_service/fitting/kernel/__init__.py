@@ -1,0 +1,1 @@
+"""Kernel ridge, Gaussian processes and support vector regression."""

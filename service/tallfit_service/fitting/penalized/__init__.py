@@ -1,0 +1,1 @@
+"""Penalized fits: from the Gram matrix, or by going back to the rows."""

@@ -1,0 +1,1 @@
+"""Maximum likelihood with no penalty, and the inference that goes with it."""

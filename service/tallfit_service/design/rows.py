@@ -22,6 +22,7 @@ from tallfit_service.design.types import (
 from tallfit_service.errors import InvalidArgument, suggestion
 
 NUMBER_TEXT = r"^\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*$"
+_TIMES = frozenset(TEMPORAL)
 
 
 class Numbers(NamedTuple):
@@ -247,7 +248,7 @@ class PlainRows(Rows):
         return self._columns[self.resolve(name)] if values is None else values
 
     def fill(self, names: Sequence[str], kinds: Sequence[Kind], out: np.ndarray) -> bool:
-        if Kind.DATE in kinds or Kind.TIMESTAMP in kinds:
+        if not _TIMES.isdisjoint(kinds):
             return super().fill(names, kinds, out)
         try:
             out[: len(names)] = [self._columns[name] for name in names]

@@ -59,7 +59,8 @@ class Linear:
     ) -> np.ndarray:
         """Return the value at each encoded row; NaN where a number or a level is missing."""
         if not lists:
-            return kernels.linear(dense, codes, *self._kernel_arguments)
+            kernel = kernels.linear_of_few if dense.size + codes.size < 4096 else kernels.linear
+            return kernel(dense, codes, *self._kernel_arguments)
         batch = Batch(dense, codes, self.coding.sizes, lists=lists)
         return batch.times(self.coding.design.layout, *self._kernel_arguments[2:])
 

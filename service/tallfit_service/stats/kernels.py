@@ -288,6 +288,12 @@ def linear(
     return out
 
 
+@njit(cache=True)
+def linear_of_few(*arguments: Any) -> np.ndarray:
+    """As `linear`, keeping the GIL: for a few rows, getting it back would be most of the time."""
+    return linear(*arguments)
+
+
 @njit(cache=True, nogil=True, fastmath={"contract", "reassoc"})
 def add_dense_products(
     dense: np.ndarray, centre: np.ndarray, vector: np.ndarray, out: np.ndarray

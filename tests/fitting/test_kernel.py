@@ -5,11 +5,12 @@ import pandas as pd
 import pytest
 from datasets import refusal, shop, split, write
 from numpy.testing import assert_allclose
+from scipy.optimize import minimize
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, WhiteKernel
 from sklearn.linear_model import Ridge
 from sklearn.metrics.pairwise import rbf_kernel
-from sklearn.svm import SVR, LinearSVR
+from sklearn.svm import SVR
 
 import tallfit
 
@@ -177,10 +178,14 @@ def test_svr_by_passes_ignores_outliers(client, tmp_path):
     data = write(tmp_path, {"a": x[:, 0], "b": x[:, 1], "y": y})
     options = {"method": "svr", "kernel": "linear", "epsilon": 0.3, "penalty": 0.01, **RAW}
     model = client.fit(data, "y ~ a + b - 1", **options)
-    expected = LinearSVR(epsilon=0.3, C=1 / 300, fit_intercept=False, tol=1e-8, max_iter=10**5)
+
+    def objective(b):  # how far out an outlier lies only adds a constant
+        return np.maximum(np.abs(np.minimum(y, 99) - x @ b) - 0.3, 0).mean() + 0.01 * b @ b / 2
+
+    expected = minimize(objective, [2, -1], method="Nelder-Mead", tol=1e-10).x
     # Rounding the loss's corners moves a coefficient by less than a third of its standard error.
-    assert_allclose(list(model.coefficients.values()), expected.fit(x, y).coef_, atol=2e-3)
-    assert_allclose(model.statistics["rss"], np.sum((y - x @ expected.coef_) ** 2), 1e-6)
+    assert_allclose(list(model.coefficients.values()), expected, atol=2e-3)
+    assert_allclose(model.statistics["rss"], np.sum((y - x @ expected) ** 2), 1e-6)
     with pytest.raises(tallfit.TallfitError, match="did not converge"):
         client.fit(data, "y ~ a + b", max_iterations=1, **options)
 

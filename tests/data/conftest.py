@@ -6,7 +6,8 @@ import pytest
 from tallfit_service.data.dataset import Dataset
 from tallfit_service.data.footers import read_footers
 from tallfit_service.data.fragments import cut
-from tallfit_service.data.reader import Scan, read
+from tallfit_service.data.joining import read_run
+from tallfit_service.data.reader import Scan
 from tallfit_service.design.parser import parse_expression
 
 
@@ -31,7 +32,9 @@ class Planned:
     def batches(self):
         for task in cut(self.files, len(self.types), 1):
             for fragment in task:
-                yield from (rows for rows in read(fragment, self._scan) if type(rows) is not int)
+                yield from (
+                    rows for rows in read_run([fragment], self._scan) if type(rows) is not int
+                )
 
     def values(self, name):
         arrays = [rows.array(name, self.types[name].kind) for rows in self.batches()]

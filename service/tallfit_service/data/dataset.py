@@ -125,10 +125,11 @@ class Dataset:
     @cached_property
     def _positions(self) -> dict[_Shape, dict[str, list[int]]]:
         """Where each shape stores the columns of each identity."""
-        found: dict[_Shape, dict[str, list[int]]] = {shape: {} for shape in self._files}
+        found: dict[_Shape, dict[str, list[int]]] = {}
         for shape, names in self._spellings.items():
+            found[shape] = positions = {}
             for position, name in enumerate(names):
-                found[shape].setdefault(self.identity(name), []).append(position)
+                positions.setdefault(self.identity(name), []).append(position)
         return found
 
     @cached_property

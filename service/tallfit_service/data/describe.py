@@ -10,7 +10,7 @@ import pyarrow as pa
 from tallfit_service.data.dataset import Dataset
 from tallfit_service.data.footers import Footer, read_footers
 from tallfit_service.data.roots import Roots
-from tallfit_service.data.source import each_file, open_footer
+from tallfit_service.data.source import each_file, open_footer, parse
 from tallfit_service.data.storage import Entry
 from tallfit_service.design.types import Kind
 from tallfit_service.errors import InvalidArgument
@@ -92,8 +92,8 @@ def _footers(entries: list[Entry], check: Callable[[], None]) -> list[Footer]:
 def _sizes(entry: Entry) -> dict[str, _Size]:
     """A nested column is the sum of its leaves, whose nulls are not those of its rows."""
     sizes: dict[str, _Size] = {}
-    with open_footer(entry) as source:
-        parsed = source.parse()
+    with open_footer(entry) as footer:
+        parsed = parse(footer)
         metadata, schema = parsed.metadata, parsed.schema_arrow
         groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
         void = {column.name for column in schema if pa.types.is_null(column.type)}

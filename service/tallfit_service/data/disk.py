@@ -150,6 +150,7 @@ def fetch(path: str, stamp: Stamp, start: int, stop: int) -> pa.Buffer:
 def open_file(path: str, stamp: Stamp) -> Iterator[pa.NativeFile]:
     """As `fetch`, for a file that is read bit by bit. A change may be found only on leaving."""
     try:
+        _expect(path, stamp)  # a pipe in its place would never open
         with pa.OSFile(path) as file:
             _expect(path, stamp, file.fileno())
             yield file

@@ -1,6 +1,6 @@
 """Decoded columns of files, as rows to encode."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -18,11 +18,11 @@ class Decoded:
 
     def __init__(self, columns: pa.RecordBatch, files: Sequence[File]) -> None:
         self.columns, self.files, self.stored = columns, files, files[0].stored
-        self._located: tuple[Sequence[str], np.ndarray, list[int]] | None = None
+        self._located: dict[int, tuple[Sequence[str], np.ndarray, list[int]]] = {}  # by id of names
 
     def located(self, names: Sequence[str], kinds: Sequence[Kind]) -> tuple[np.ndarray, list[int]]:
         """Return these columns as `copy_columns` takes them, and those that it cannot copy."""
-        if self._located is None or self._located[0] is not names:
+        if id(names) not in self._located:
             stored, column = self.stored, self.columns.column
             found = [  # a number where a time is wanted must be refused, not copied
                 locate(column(stored[name]))
@@ -31,34 +31,27 @@ class Decoded:
                 for name, kind in zip(names, kinds, strict=True)
             ]
             others = [j for j, place in enumerate(found) if place is NO_COLUMN]
-            self._located = names, np.array(found, np.int64).reshape(-1, 4), others
-        return self._located[1:]
+            self._located[id(names)] = names, np.array(found, np.int64).reshape(-1, 4), others
+        return self._located[id(names)][1:]
 
 
 class FileRows(Rows):
     """Decoded rows from `start` on, with one origin for each of their files."""
 
     field = "data"
-    parts: Sequence["FileRows"] = ()  # that these were joined from
 
-    def __init__(self, decoded: Decoded, start: int, origins: Sequence[Origin]) -> None:
-        self._decoded, self._start, self.origins = decoded, start, origins
+    def __init__(
+        self,
+        decoded: Decoded,
+        start: int,
+        origins: Sequence[Origin],
+        parts: Iterable["FileRows"] = (),
+    ) -> None:
+        """`parts` are the same rows file by file, if they are of several."""
+        self._decoded, self._start, self.origins, self.parts = decoded, start, origins, parts
         self._arrays: dict[str, pa.Array] = {}
         self.count = self._length = sum(origin.rows for origin in origins)
         self.first_row, self.place = origins[0].first_row, f" in {origins[0].path}"
-
-    @classmethod
-    def joined(cls, parts: Sequence["FileRows"]) -> "FileRows":
-        columns = pa.concat_batches([part.columns for part in parts])
-        files = [part._decoded.files[0] for part in parts]
-        rows = cls(Decoded(columns, files), 0, [part.origins[0] for part in parts])
-        rows.parts = parts
-        return rows
-
-    @property
-    def columns(self) -> pa.RecordBatch:
-        whole = self._decoded.columns
-        return whole if len(whole) == self._length else whole.slice(self._start, self._length)
 
     def fill(self, names: Sequence[str], kinds: Sequence[Kind], out: np.ndarray) -> bool:
         columns, others = self._decoded.located(names, kinds)

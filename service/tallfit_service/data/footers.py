@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from cachetools import FIFOCache
 
-from tallfit_service.data.source import Listed, each_file, open_footer
+from tallfit_service.data.source import Listed, each_file, open_footer, parse
 from tallfit_service.data.storage import Entry, Stamp
 from tallfit_service.design.types import ColumnType
 
@@ -51,16 +51,16 @@ def read_footers(entries: Sequence[Entry]) -> list[Footer]:
 
     def read(entry: Entry) -> Footer:
         nonlocal last
-        with open_footer(entry) as source:
-            parsed = source.parse()
+        with open_footer(entry) as footer:
+            parsed = parse(footer)
             metadata, arrow = parsed.metadata, parsed.schema_arrow
             if not (known := last)[0].equals(arrow):
                 last = known = arrow, Schema(arrow.remove_metadata().serialize().to_pybytes())
             rows = tuple(metadata.row_group(i).num_rows for i in range(metadata.num_row_groups))
             if min(rows, default=0) < 0:
                 raise OSError("its footer is damaged")
-        digest = int.from_bytes(hashlib.sha256(source.footer[:-8]).digest()[:8])
-        return Footer(entry.stamp, digest, len(source.footer), known[1], rows)
+        digest = int.from_bytes(hashlib.sha256(footer[:-8]).digest()[:8])
+        return Footer(entry.stamp, digest, len(footer), known[1], rows)
 
     return each_file(read, entries)
 
@@ -119,8 +119,8 @@ def leaves_of(metadata: pq.FileMetaData) -> Mapping[str, int]:
 
 def is_all_null(file: Listed, column: str) -> bool:
     """Say whether the footer shows that a column holds no value."""
-    with open_footer(file) as source:
-        metadata = source.parse().metadata
+    with open_footer(file) as footer:
+        metadata = parse(footer).metadata
     leaf = leaves_of(metadata)[column]
     if metadata.schema.column(leaf).max_repetition_level:  # an empty list counts as a null too
         return False

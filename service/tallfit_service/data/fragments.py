@@ -11,6 +11,7 @@ _MAX_BYTES = 512 << 20  # a few seconds at most, so that a lost worker loses lit
 _OPENING_BYTES = 256 << 10  # opening a file takes about as long as decoding this much
 _UPCOMING = 8  # files whose first request is under way while another is read
 _TASKS_PER_THREAD = 2  # each more is another statistic to build and merge
+_MERGE_COST = 8  # a task decodes this many times the size of its Gram matrix, if it can
 _SCHEDULED_THREADS = 64  # past which tasks grow, or the scheduler could not keep up with them
 
 
@@ -25,9 +26,11 @@ class Fragment:
         return sum(self.file.group_rows[self.groups.start : self.groups.stop])
 
 
-def task_count(cost: float, threads: int) -> int:
-    largest = _MAX_BYTES * max(1, threads / _SCHEDULED_THREADS)
-    count = int(max(min(_TASKS_PER_THREAD * threads, cost // _MIN_BYTES), cost // largest, 1))
+def task_count(cost: float, threads: int, statistic_bytes: int = 0) -> int:
+    worthwhile = _MERGE_COST * statistic_bytes
+    largest = max(_MAX_BYTES * max(1, threads / _SCHEDULED_THREADS), worthwhile)
+    wanted = threads if cost < worthwhile * threads else _TASKS_PER_THREAD * threads
+    count = int(max(min(wanted, cost // _MIN_BYTES), cost // largest, 1))
     return count - count % threads if count > threads else count
 
 
@@ -41,7 +44,7 @@ def cut(files: Sequence[File], columns: int, threads: int) -> list[list[Fragment
         for file in files
     ]
     total = sum(map(sum, costs))
-    count = task_count(total, threads)
+    count = task_count(total, threads, 8 * columns**2)
     tasks: dict[int, list[Fragment]] = {}
     done = 0.0
     for file, group_costs in zip(files, costs, strict=True):

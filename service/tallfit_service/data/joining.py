@@ -1,14 +1,14 @@
 """Reading small files into one batch, as encoding one has a fixed cost of several such files."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow as pa
 
-from tallfit_service.data.file_rows import FileRows
+from tallfit_service.data.file_rows import Decoded, FileRows
 from tallfit_service.data.fragments import Fragment
-from tallfit_service.data.reader import Scan, read
+from tallfit_service.data.reader import Piece, Scan, read
 
-_JOINED_BYTES = 1 << 20  # few enough that Arrow allocates from memory that is still in the cache
+_JOINED_BYTES = 2 << 20  # few enough that Arrow allocates from memory that is still in the cache
 
 
 def in_runs(fragments: Sequence[Fragment], scan: Scan) -> Iterator[list[Fragment]]:
@@ -30,29 +30,33 @@ def in_runs(fragments: Sequence[Fragment], scan: Scan) -> Iterator[list[Fragment
 
 
 def read_run(run: Sequence[Fragment], scan: Scan) -> Iterator[FileRows | int]:
-    """As `read`. Only files whose columns have the very same types are joined."""
+    """Yield batches, and the count of rows in row groups that the filter lets us skip."""
     if len(run) == 1:
-        yield from read(run[0], scan)
+        for piece in read(run[0], scan):
+            yield from [piece] if isinstance(piece, int) else piece.batches(scan)
         return
-    waiting: list[FileRows] = []
+    waiting: list[Piece] = []
     nbytes = skipped = 0
-    for rows in (rows for fragment in run for rows in read(fragment, scan)):
-        if isinstance(rows, int):
-            skipped += rows
+    for piece in (piece for fragment in run for piece in read(fragment, scan)):
+        if isinstance(piece, int):
+            skipped += piece
             continue
-        if waiting and (
-            nbytes > _JOINED_BYTES or not rows.columns.schema.equals(waiting[0].columns.schema)
-        ):
-            yield from _joined(waiting)
-            waiting, nbytes = [], 0
-        waiting.append(rows)
-        nbytes += rows.columns.get_total_buffer_size()
-    yield from _joined(waiting)
+        nbytes += (size := piece.row_bytes * len(piece.columns))
+        if waiting and nbytes > _JOINED_BYTES:
+            yield from _joined(waiting, scan)
+            waiting, nbytes = [], size
+        waiting.append(piece)
+    yield from _joined(waiting, scan)
     yield skipped
 
 
-def _joined(parts: list[FileRows]) -> list[FileRows]:
-    try:
-        return [FileRows.joined(parts)] if len(parts) > 1 else parts
-    except pa.ArrowException:  # together, their labels outgrow the type of their codes
+def _joined(pieces: list[Piece], scan: Scan) -> Iterable[FileRows]:
+    parts = (rows for piece in pieces for rows in piece.batches(scan))
+    if len(pieces) < 2:
         return parts
+    try:
+        columns = pa.concat_batches([piece.columns for piece in pieces])
+    except pa.ArrowException:  # their types differ, or their labels outgrow the type of their codes
+        return parts
+    origins = [piece.origin(0, len(piece.columns)) for piece in pieces]
+    return [FileRows(Decoded(columns, [piece.file for piece in pieces]), 0, origins, parts)]

@@ -11,7 +11,8 @@ _TYPES = [pa.float64(), pa.float32(), pa.int64(), pa.int32(), pa.int16(), pa.int
 _CODES = {kind: code for code, kind in enumerate(_TYPES, 1)}
 NO_COLUMN = (0, 0, 0, 0)
 EVERY_ROW = np.empty(0, np.int64)
-_NULL_OR_SAME = np.array([np.nan, 1.0])
+# For each byte of validity bits, what to multiply its rows by: a branch would be mispredicted.
+_NULL_OR_SAME = np.where(np.arange(256)[:, None] >> np.arange(8) & 1, 1.0, np.nan)
 
 
 def locate(array: pa.Array) -> tuple[int, int, int, int]:
@@ -23,42 +24,57 @@ def locate(array: pa.Array) -> tuple[int, int, int, int]:
 
 
 @kernel(inline="always")
-def _copy(source: np.ndarray, picks: np.ndarray, target: np.ndarray) -> None:
+def _copy(address: int, first: int, kind: type, picks: np.ndarray, target: np.ndarray) -> bool:
+    source, finite = carray(pointer_to(address), first + len(target), kind)[first:], True
     if len(picks):
         for i in range(len(target)):
-            target[i] = source[np.uint64(picks[i])]
+            target[i] = value = source[np.uint64(picks[i])]
+            finite &= abs(np.float64(value)) < np.inf
     else:
         for i in range(len(target)):
-            target[i] = source[i]
+            target[i] = value = source[i]
+            finite &= abs(np.float64(value)) < np.inf
+    return finite
+
+
+@kernel
+def _blank(address: int, first: int, picks: np.ndarray, target: np.ndarray) -> None:
+    """Put NaN where the validity bits at this address are 0."""
+    n = len(target)
+    bits, done = carray(pointer_to(address), first + n, np.uint8), 0
+    if not len(picks) and first % 8 == 0:
+        done, flags = n - n % 8, bits[first // 8 :]
+        for byte in range(n // 8):
+            scales = _NULL_OR_SAME[flags[byte]]
+            for k in range(8):
+                target[np.uint64(8 * byte + k)] *= scales[k]
+    for i in range(done, n):
+        at = np.uint64(first + (picks[i] if len(picks) else i))
+        target[i] *= _NULL_OR_SAME[bits[at >> np.uint64(3)], at & np.uint64(7)]
 
 
 @kernel
 def copy_columns(columns: np.ndarray, start: int, picks: np.ndarray, out: np.ndarray) -> bool:
     """Fill the row of `out` of each column that `locate` knew, with NaN for null.
 
-    `picks` counts rows from `start`. Say whether all those values are finite.
+    `picks` counts rows from `start`. True means that all those values are finite.
     """
-    finite, n = True, out.shape[1]
+    finite = True
     for j in range(len(columns)):
         code, first, values, target = columns[j, 0], columns[j, 1] + start, columns[j, 2], out[j]
         if code == 1:
-            _copy(carray(pointer_to(values + 8 * first), n, np.float64), picks, target)
+            finite &= _copy(values, first, np.float64, picks, target)
         elif code == 2:
-            _copy(carray(pointer_to(values + 4 * first), n, np.float32), picks, target)
+            finite &= _copy(values, first, np.float32, picks, target)
         elif code == 3:
-            _copy(carray(pointer_to(values + 8 * first), n, np.int64), picks, target)
+            _copy(values, first, np.int64, picks, target)
         elif code == 4:
-            _copy(carray(pointer_to(values + 4 * first), n, np.int32), picks, target)
+            _copy(values, first, np.int32, picks, target)
         elif code == 5:
-            _copy(carray(pointer_to(values + 2 * first), n, np.int16), picks, target)
+            _copy(values, first, np.int16, picks, target)
         elif code == 6:
-            _copy(carray(pointer_to(values + first), n, np.int8), picks, target)
+            _copy(values, first, np.int8, picks, target)
         if columns[j, 3]:
-            bits = carray(pointer_to(columns[j, 3]), n, np.uint8)
-            for i in range(n):
-                at = np.uint64(first + (picks[i] if len(picks) else i))
-                valid = bits[at >> np.uint64(3)] >> (at & np.uint64(7)) & np.uint64(1)
-                target[i] *= _NULL_OR_SAME[valid]  # no branch to mispredict
-        for i in range(n if code == 1 or code == 2 or columns[j, 3] else 0):
-            finite &= abs(target[i]) < np.inf
+            _blank(columns[j, 3], first, picks, target)
+            finite = False
     return finite

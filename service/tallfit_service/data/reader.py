@@ -3,11 +3,14 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import compress, groupby
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tallfit_service.data.dataset import File
 from tallfit_service.data.file_rows import Decoded, FileRows
 from tallfit_service.data.footers import leaves_of
 from tallfit_service.data.fragments import Fragment
@@ -34,6 +37,12 @@ class Scan:
     use_threads: bool = False  # for when there are fewer tasks than threads
     head_only: bool = False  # the caller will stop early
 
+    @cached_property
+    def textual(self) -> dict[str, bool]:
+        """The columns of labels, and whether each holds lists of them."""
+        kinds = {name: self.types[name].kind for name in self.columns}
+        return {name: kind is Kind.LIST for name, kind in kinds.items() if kind in TEXTUAL}
+
     def batch_rows(self, row_bytes: int = 0) -> int:
         # With few columns, the fixed cost of a batch counts for more than the cache does.
         nbytes = BATCH_BYTES * (2 if len(self.columns) < _MANY_COLUMNS else 1)
@@ -41,92 +50,104 @@ class Scan:
         return min(max(fitting, _MIN_ROWS), _MAX_ROWS)
 
 
-def read(fragment: Fragment, scan: Scan) -> Iterator[FileRows | int]:
-    """Yield batches, and the count of rows in row groups that the filter lets us skip."""
+class Piece(NamedTuple):
+    """Rows of a file that were decoded together. They may be more than a batch."""
+
+    file: File
+    first_row: int
+    columns: pa.RecordBatch
+    row_bytes: int  # at most
+
+    def origin(self, start: int, count: int) -> Origin:
+        return Origin(self.file.path, self.file.digest, self.first_row + start, count)
+
+    def batches(self, scan: Scan) -> Iterator[FileRows]:
+        decoded, rows = Decoded(self.columns, [self.file]), len(self.columns)
+        for start in range(0, rows, step := scan.batch_rows(self.row_bytes)):
+            yield FileRows(decoded, start, [self.origin(start, min(step, rows - start))])
+
+
+def read(fragment: Fragment, scan: Scan) -> Iterator[Piece | int]:
+    """Yield the rows, and the count of those in row groups that the filter lets us skip."""
     file = fragment.file
-    stored = list(dict.fromkeys(file.stored[name] for name in scan.columns if name in file.stored))
     with open_rows(file, fragment.upcoming) as source:
-        metadata = source.parse().metadata
-        groups = [metadata.row_group(group) for group in fragment.groups]
-        leaves = leaves_of(metadata)
-
-        def chunks(name: str) -> list[pq.ColumnChunkMetaData] | None:
-            leaf = leaves.get(file.stored.get(name, ""))
-            return None if leaf is None else [group.column(leaf) for group in groups]
-
-        def chunks_by_group() -> Iterator[Sequence[pq.ColumnChunkMetaData]]:
-            yield from zip(*filter(None, map(chunks, scan.columns)), strict=True)
-
-        possible: Iterable[bool] = [True] * len(groups)
+        chunks = _Chunks(source.metadata, fragment, scan)
+        possible: Iterable[bool] = [True] * len(fragment.groups)
         if scan.where:
-            possible = possible_groups(scan.where, scan.types, chunks, len(groups))
-
-        textual = {name: chunks(name) for name in scan.columns if scan.types[name].kind in TEXTUAL}
-        row_bytes, coded = max(scan.row_bytes, 8 * len(stored)), []
-        for name, found in textual.items():
-            if found:
-                if as_codes := _stays_coded(found):
-                    coded.append(leaves[file.stored[name]])
-                item_bytes = _ITEM_BYTES * (scan.types[name].kind is Kind.LIST)
-                row_bytes += max(
-                    (item_bytes * chunk.num_values + (not as_codes) * chunk.total_uncompressed_size)
-                    // max(group.num_rows, 1)
-                    for chunk, group in zip(found, groups, strict=True)
-                )
+            possible = possible_groups(scan.where, scan.types, chunks.of, len(fragment.groups))
+        columns, (coded, row_bytes) = chunks.leaves, chunks.text_plan()
         batch_rows = scan.batch_rows(row_bytes)
-        by_columns = not scan.head_only and _columns_in_turn(groups, len(stored), row_bytes)
-        buffer_bytes = source.prefetch(compress(chunks_by_group(), possible), by_columns)
-        parquet = _reader(source.file, metadata, coded, buffer_bytes)
-        columns = [leaves[name] for name in stored]
+        by_columns = not scan.head_only and _columns_in_turn(fragment, len(columns), row_bytes)
+        parquet = source.reader(coded, compress(chunks.by_group(), possible), by_columns)
         row = sum(file.group_rows[: fragment.groups.start])
         # Arrow cannot put lists from two row groups, with two dictionaries, in one batch.
-        apart = any(scan.types[name].kind is Kind.LIST for name in textual)
-        for (wanted, _), run in groupby(
-            zip(possible, fragment.groups, strict=True),
-            lambda pair: (pair[0], (apart or by_columns) * pair[1]),
-        ):
-            numbers = [group for _, group in run]
-            end = row + sum(file.group_rows[group] for group in numbers)
+        apart = by_columns or any(scan.textual.values())
+        for wanted, groups in _stretches(fragment.groups, possible, apart):
+            end = row + sum(file.group_rows[groups[0] : groups[-1] + 1])
             if wanted and end > row:
                 batches: Iterable[pa.RecordBatch]
                 if by_columns:
-                    batches = _decode_by_columns(parquet, numbers, columns, scan.use_threads)
+                    batches = _decode_by_columns(parquet, groups, columns, scan.use_threads)
                 elif end - row <= batch_rows and columns:
-                    batches = parquet.read_row_groups(numbers, columns, False).to_batches()
+                    batches = parquet.read_row_groups(groups, columns, False).to_batches()
                 else:
-                    batches = parquet.iter_batches(batch_rows, numbers, columns, scan.use_threads)
+                    batches = parquet.iter_batches(batch_rows, groups, columns, scan.use_threads)
                 if scan.use_threads and end - row > batch_rows:
                     batches = _one_ahead(batches)
                 for batch in batches:
-                    decoded = Decoded(batch, [file])
-                    for start in range(0, len(batch), batch_rows):
-                        count = min(batch_rows, len(batch) - start)
-                        origin = Origin(file.path, file.digest, row + start, count)
-                        yield FileRows(decoded, start, [origin])
+                    yield Piece(file, row, batch, row_bytes)
                     row += len(batch)
                 if row != end:
                     raise OSError("its pages do not hold the rows that its footer counts")
-                del batches, batch, decoded
+                del batches, batch
             yield end - row  # even 0, so that the caller lets go of the last batch
             row = end
 
 
-def _reader(
-    file: pa.NativeFile, metadata: pq.FileMetaData, coded: list[int], buffer_bytes: int
-) -> pq.ParquetReader:
-    """ParquetFile would also index every column, in Python."""
-    reader = pq.ParquetReader()
-    reader.open(
-        file,
-        metadata=metadata,
-        read_dictionary=coded,
-        pre_buffer=False,
-        buffer_size=buffer_bytes,
-        coerce_int96_timestamp_unit="us",  # nanoseconds wrap outside 1678 to 2262
-        page_checksum_verification=True,
-        arrow_extensions_enabled=True,
-    )
-    return reader
+class _Chunks:
+    """What a footer says of the columns and row groups that are to be read."""
+
+    def __init__(self, metadata: pq.FileMetaData, fragment: Fragment, scan: Scan) -> None:
+        self._metadata, self._fragment, self._scan = metadata, fragment, scan
+        stored, leaves = fragment.file.stored, leaves_of(metadata)
+        self._leaf_of = {name: leaves[stored[name]] for name in scan.columns if name in stored}
+        self.leaves = list(dict.fromkeys(self._leaf_of.values()))
+
+    @cached_property
+    def _groups(self) -> list[pq.RowGroupMetaData]:
+        return [self._metadata.row_group(group) for group in self._fragment.groups]
+
+    def of(self, name: str) -> list[pq.ColumnChunkMetaData] | None:
+        leaf = self._leaf_of.get(name)
+        return None if leaf is None else [group.column(leaf) for group in self._groups]
+
+    def by_group(self) -> Iterator[Sequence[pq.ColumnChunkMetaData]]:
+        yield from zip(*filter(None, map(self.of, self._leaf_of)), strict=True)
+
+    def text_plan(self) -> tuple[list[int], int]:
+        """Return the leaves to read as dictionary codes, and the bytes that a row then takes."""
+        coded, row_bytes = [], max(self._scan.row_bytes, 8 * len(self.leaves))
+        for name, is_list in self._scan.textual.items():
+            if found := self.of(name):
+                if as_codes := _stays_coded(found):
+                    coded.append(self._leaf_of[name])
+                item_bytes = _ITEM_BYTES * is_list
+                row_bytes += max(
+                    (item_bytes * chunk.num_values + (not as_codes) * chunk.total_uncompressed_size)
+                    // max(group.num_rows, 1)
+                    for chunk, group in zip(found, self._groups, strict=True)
+                )
+        return coded, row_bytes
+
+
+def _stretches(
+    groups: range, possible: Iterable[bool], apart: bool
+) -> Iterator[tuple[bool, list[int]]]:
+    """Yield neighbouring row groups that are all wanted or all not; with `apart`, one by one."""
+    if apart or len(groups) == 1:
+        return zip(possible, ([group] for group in groups), strict=True)
+    runs = groupby(zip(possible, groups, strict=True), lambda pair: pair[0])
+    return ((wanted, [group for _, group in run]) for wanted, run in runs)
 
 
 def _one_ahead(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -139,14 +160,16 @@ def _one_ahead(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             yield batch
 
 
-def _columns_in_turn(groups: list[pq.RowGroupMetaData], columns: int, row_bytes: int) -> bool:
+def _columns_in_turn(fragment: Fragment, columns: int, row_bytes: int) -> bool:
     """Say whether to decode each row group whole, a few columns at a time.
 
     Streaming holds a page, its decoded form and a dictionary for every column at once. For many
     columns of modest length that is more memory than the row group, and far more cache misses.
     """
-    nbytes = row_bytes * max(group.num_rows for group in groups)
-    return columns >= _MANY_COLUMNS and 2 * BATCH_BYTES < nbytes <= _STREAMING_BYTES * columns
+    if columns < _MANY_COLUMNS:
+        return False
+    nbytes = row_bytes * max(fragment.file.group_rows[group] for group in fragment.groups)
+    return 2 * BATCH_BYTES < nbytes <= _STREAMING_BYTES * columns
 
 
 def _decode_by_columns(

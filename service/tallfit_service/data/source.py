@@ -33,6 +33,8 @@ _LARGE_FILE = 4 << 20  # may have a footer that takes milliseconds to parse
 MAX_FOOTER_BYTES = 256 << 20
 _thread = threading.local()
 
+Chunks = Iterable[Iterable[pq.ColumnChunkMetaData]]  # by row group
+
 
 class Listed(Protocol):
     @property
@@ -48,26 +50,37 @@ class Planned(Listed, Protocol):
     def group_rows(self) -> tuple[int, ...]: ...
 
 
-@dataclass(frozen=True)
 class Source:
-    file: pa.NativeFile
-    footer: pa.Buffer  # with its trailer
-    remote: RangedFile | None = None
-    buffer_bytes: int = _BUFFER_BYTES
-    upcoming: Sequence["_Opening"] = ()  # worth starting on, if every row group here is read
-    group_count: int = 0
+    """An open file. To parse its footer and make a reader costs as much as to read a small one."""
 
-    def parse(self) -> pq.ParquetReader:
-        """Return what has the footer's `metadata` and `schema_arrow`, and reads no rows."""
-        return _parse(self.footer)
+    _likely: Sequence[int] = []  # the leaves that the last file kept coded
 
-    def prefetch(self, groups: Iterable[Iterable[pq.ColumnChunkMetaData]], whole: bool) -> int:
-        """Announce the chunks to be read, by row group; return the `buffer_size` to read them with.
+    def __init__(self, file: pa.NativeFile, buffer_bytes: int) -> None:
+        self._file, self._settings = file, (Source._likely, buffer_bytes)
+        self._reader = parse(file, *self._settings)
+        self.metadata = self._reader.metadata
 
-        `whole` says that each is decoded at one go.
+    def reader(self, coded: Sequence[int], groups: Chunks, whole: bool) -> pq.ParquetReader:
+        """Return a reader that keeps the dictionary codes of these leaves.
+
+        It will be asked for these chunks, and with `whole` for all of each at one go.
         """
-        if not self.remote:
-            return self.buffer_bytes
+        Source._likely, (likely, buffer_bytes) = coded, self._settings
+        if coded == likely:
+            return self._reader
+        return parse(self._file, coded, buffer_bytes, self.metadata)
+
+
+@dataclass(frozen=True)
+class RemoteSource:
+    """As `Source`, but it fetches ahead of the reader."""
+
+    file: pa.NativeFile
+    metadata: pq.FileMetaData
+    ranged: RangedFile
+    upcoming: Sequence["_Opening"]  # worth starting on, if every row group here is read
+
+    def reader(self, coded: Sequence[int], groups: Chunks, whole: bool) -> pq.ParquetReader:
         chunks = [list(group) for group in groups]
         spans = [list(map(_span, group)) for group in chunks]
 
@@ -77,18 +90,34 @@ class Source:
             for opening in self.upcoming[: max(count, 1)]:
                 opening.guess(columns, whole)
 
-        together, unfiltered = _together(spans, whole), len(spans) == self.group_count
-        self.remote.plan(spans, together, start_on_upcoming if unfiltered else None)
-        return _BUFFER_BYTES if together else 0  # unbuffered, Arrow decodes our bytes in place
+        together, unfiltered = _together(spans, whole), len(spans) == self.metadata.num_row_groups
+        self.ranged.plan(spans, together, start_on_upcoming if unfiltered else None)
+        # Unbuffered, Arrow decodes our bytes in place.
+        return parse(self.file, coded, _BUFFER_BYTES if together else 0, self.metadata)
 
 
 def _together(spans: Plan, whole: bool) -> bool:
     return not whole and any(total_bytes(group) > HELD_BYTES for group in spans)
 
 
-def _parse(footer: pa.Buffer) -> pq.ParquetReader:
+def parse(
+    file: pa.NativeFile | pa.Buffer,
+    coded: Sequence[int] = (),
+    buffer_bytes: int = 0,
+    metadata: pq.FileMetaData | None = None,
+) -> pq.ParquetReader:
+    """A footer alone gives the `metadata` and `schema_arrow`."""
     reader = pq.ParquetReader()  # ParquetFile would also index every column, in Python
-    reader.open(footer, coerce_int96_timestamp_unit="us", arrow_extensions_enabled=True)
+    reader.open(
+        file,
+        metadata=metadata,
+        read_dictionary=coded,
+        pre_buffer=False,
+        buffer_size=buffer_bytes,
+        coerce_int96_timestamp_unit="us",  # nanoseconds wrap outside 1678 to 2262
+        page_checksum_verification=True,
+        arrow_extensions_enabled=True,
+    )
     return reader
 
 
@@ -108,53 +137,55 @@ def _span(chunk: pq.ColumnChunkMetaData) -> Span:
 
 
 @contextmanager
-def open_footer(file: Listed) -> Iterator[Source]:
-    """Open only the footer, whose length is not yet known."""
+def open_footer(file: Listed) -> Iterator[pa.Buffer]:
+    """Yield the footer with its trailer. Its length is not yet known."""
     size, guess = file.stamp.size, _LIKELY_FOOTER[is_s3(file.path)]
     with _naming(file.path):
-        footer = _footer(file, _fetch(file, max(size - guess, 0), size))
-        yield Source(pa.BufferReader(footer), footer)
+        yield _footer(file, _fetch(file, max(size - guess, 0), size))
 
 
 @contextmanager
-def open_rows(file: Planned, upcoming: Sequence[Planned] = ()) -> Iterator[Source]:
+def open_rows(file: Planned, upcoming: Sequence[Planned] = ()) -> Iterator[Source | RemoteSource]:
     """Open a file, and on S3 start on those that this thread will open next."""
     with _naming(file.path):
         if is_s3(file.path):
             with _open_remote(file, upcoming) as source:
                 yield source
-        elif len(tail := _tail(file)) == file.stamp.size:
-            yield _whole(file, tail)
+        elif _is_small(file):
+            yield _whole(_tail(file))
         else:
             with disk.open_file(file.path, file.stamp) as native:
-                yield Source(native, tail)
+                yield Source(native, _BUFFER_BYTES)
 
 
 @contextmanager
-def _open_remote(file: Planned, upcoming: Sequence[Planned]) -> Iterator[Source]:
+def _open_remote(file: Planned, upcoming: Sequence[Planned]) -> Iterator[Source | RemoteSource]:
     begun, _thread.openings = getattr(_thread, "openings", {}), {}
     opening, *others = (begun.get(id(some)) or _Opening(some) for some in [file, *upcoming])
     if len(tail := opening.tail.result()) == file.stamp.size:
-        yield _whole(file, tail)
+        yield _whole(tail)
     else:
         ranged = opening.ranged()
         try:
             with pa.PythonFile(ranged, "r") as native:
-                yield Source(native, tail, ranged, _BUFFER_BYTES, others, len(file.group_rows))
+                yield RemoteSource(native, parse(tail).metadata, ranged, others)
         except (OSError, pa.ArrowException) as error:
             raise ranged.failure or error from None
     _thread.openings = {id(other.file): other for other in others}  # unless the task has stopped
 
 
-def _whole(file: Planned, data: pa.Buffer) -> Source:
-    return Source(pa.BufferReader(data), data[-file.footer_bytes :], buffer_bytes=0)
+def _whole(data: pa.Buffer) -> Source:
+    return Source(pa.BufferReader(data), buffer_bytes=0)
+
+
+def _is_small(file: Listed) -> bool:
+    return file.stamp.size <= _SMALL_FILE[is_s3(file.path)]
 
 
 def _tail(file: Planned) -> pa.Buffer:
     """Return the footer, or all of a small file."""
     size = file.stamp.size
-    small = size <= _SMALL_FILE[is_s3(file.path)]
-    return _fetch(file, 0 if small else size - file.footer_bytes, size)
+    return _fetch(file, 0 if _is_small(file) else size - file.footer_bytes, size)
 
 
 def _footer(file: Listed, tail: pa.Buffer) -> pa.Buffer:
@@ -219,7 +250,7 @@ class _Opening:
         return RangedFile(partial(_fill, self.file), self.file.stamp.size, self.tail.result())
 
     def _planned(self, columns: Sequence[str], whole: bool) -> RangedFile:
-        ranged, parsed = self._unplanned(), _parse(self.tail.result())
+        ranged, parsed = self._unplanned(), parse(self.tail.result())
         leaves = {".".join(path): leaf for leaf, path in enumerate(parsed.column_paths)}
         groups = map(parsed.metadata.row_group, range(parsed.num_row_groups))
         spans = [[_span(group.column(leaves[name])) for name in columns] for group in groups]

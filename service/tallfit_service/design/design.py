@@ -3,7 +3,7 @@
 import datetime
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
 from typing import Any, TypeGuard
@@ -76,7 +76,7 @@ class Recipe:
             **vars(self),
             "also": list(self.also),
             **{name: node and source(node) for name, node in nodes.items()},
-            "types": {name: asdict(column) for name, column in self.types.items()},
+            "types": {name: vars(column).copy() for name, column in self.types.items()},
             **{name: [list(map(source, t)) for t in getattr(self, name)] for name in _TERM_FIELDS},
             **{name: {k: source(v) for k, v in getattr(self, name).items()} for name in _CARRIED},
         }

@@ -14,7 +14,7 @@ from tallfit_service.design.expression import Column, Expression, label, source
 from tallfit_service.design.levels import Levels, first_in_row
 from tallfit_service.design.rows import Rows
 from tallfit_service.design.types import TEXTUAL
-from tallfit_service.stats.batch import Batch, Entries, Origin, aligned_empty
+from tallfit_service.stats.batch import Batch, Entries, aligned_empty
 
 _FEW_LEVELS = 10_000  # a Python dict of more is slow to build, and large
 
@@ -201,10 +201,14 @@ class TrainingEncoder(Encoder):
         super().__init__(design, levels)
         self.counts = RowCounts()
         self._skipped = design.layout.multi
-        self._bare = dict(enumerate(design.plain))  # by row of the dense block
+        bare = dict(enumerate(design.plain))  # by row of the dense block, where a null is NaN
+        self._bare_response = None
         if isinstance(response := design.recipe.response, Column):
-            self._bare[design.layout.width - 1] = response.name
-        self._unchecked = set(design.required) - set(self._bare.values())
+            self._bare_response = [response.name], [design.recipe.types[response.name].kind]
+            bare[design.layout.width - 1] = response.name
+        required, in_dense = set(design.required), set(bare.values())
+        self._bare = {row: name for row, name in bare.items() if name in required}
+        self._others = [name for name in design.required if name not in in_dense]
         categories = [factor for factor in design.factors if isinstance(factor, Category)]
         self._computed = [
             category
@@ -212,7 +216,7 @@ class TrainingEncoder(Encoder):
             if category.type.kind not in TEXTUAL and not category.plain_column
         ]
 
-    def encode(self, rows: Rows, origins: Sequence[Origin] = (Origin(),)) -> Batch:
+    def encode(self, rows: Rows) -> Batch:
         design, recipe, counts = self.design, self.design.recipe, self.counts
         counts.read += rows.count
         if recipe.where:
@@ -220,13 +224,14 @@ class TrainingEncoder(Encoder):
 
         dense = aligned_empty((design.layout.width, rows.count))
         finite = self.fill_products(rows, dense)
-        if recipe.response:
+        if self._bare_response:
+            finite &= rows.fill(*self._bare_response, dense[-1:])
+        elif recipe.response:
             finite &= kernels.copy_finite(self.evaluate(recipe.response, rows), dense[-1])
         if recipe.missing != "keep":
-            # Most columns are clean, and a bare one that came out finite holds no null.
+            # Most columns are clean, and one that came out finite holds no null.
             dirty = [] if finite else np.flatnonzero(~kernels.finite_rows(dense)).tolist()
-            suspects = self._unchecked | {self._bare[j] for j in dirty if j in self._bare}
-            dense = self._drop_unusable(rows, dense, [c for c in design.required if c in suspects])
+            dense = self._drop_unusable(rows, dense, [row for row in dirty if row in self._bare])
             if dirty and not kernels.finite_rows(dense).all():
                 raise refusals.in_products(design, rows, dense)
             for category in self._computed:
@@ -244,7 +249,7 @@ class TrainingEncoder(Encoder):
         extras = {name: self.evaluate(mark, rows) == 1 for name, mark in recipe.marks.items()}
         with np.errstate(all="ignore"):
             extras |= {k: c.hashes(rows, design.evaluator) for k, c in design.hashed.items()}
-        place = origins, rows.selection
+        place = rows.origins, rows.selection
         return Batch(dense, codes, sizes, weights, frequency, offset, *place, extras, lists)
 
     @staticmethod
@@ -254,15 +259,27 @@ class TrainingEncoder(Encoder):
             rows.keep(keep)
         return dropped
 
-    def _drop_unusable(self, rows: Rows, dense: np.ndarray, columns: list[str]) -> np.ndarray:
-        recipe, counts = self.design.recipe, self.counts
-        keep = None
-        for name in columns:
+    def _incomplete(self, rows: Rows, dense: np.ndarray, dirty: list[int]) -> np.ndarray | None:
+        """Mark the rows that lack a required value; `dirty` are rows of `dense` that may."""
+        recipe, found, marks = self.design.recipe, Counter[str](), None
+        if dirty:
+            counts = kernels.mark_nans(dense, np.array(dirty), marks := np.zeros(rows.count, bool))
+            found.update(
+                {self._bare[r]: n for r, n in zip(dirty, counts.tolist(), strict=True) if n}
+            )
+        for name in self._others:
             if (nulls := rows.nulls(name, recipe.types[name].kind)) is not None:
-                if recipe.missing == "error":
-                    raise refusals.null_value(name, rows)
-                counts.nulls[name] += int(np.count_nonzero(nulls))
-                keep = ~nulls if keep is None else keep & ~nulls
+                found[name] = int(np.count_nonzero(nulls))
+                marks = nulls if marks is None else marks | nulls
+        if found and recipe.missing == "error":
+            raise refusals.null_value(min(found, key=self.design.required.index), rows)
+        self.counts.nulls.update(found)
+        return marks
+
+    def _drop_unusable(self, rows: Rows, dense: np.ndarray, dirty: list[int]) -> np.ndarray:
+        recipe, counts = self.design.recipe, self.counts
+        marks = self._incomplete(rows, dense, dirty)
+        keep = None if marks is None else ~marks
         complete = rows.count if keep is None else int(np.count_nonzero(keep))
         counts.incomplete += rows.count - complete
         for node in filter(None, (recipe.weights, recipe.frequency)):

@@ -20,6 +20,7 @@ from tallfit_service.design.types import (
     microseconds,
 )
 from tallfit_service.errors import InvalidArgument, suggestion
+from tallfit_service.stats.batch import Origin
 
 NUMBER_TEXT = r"^\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*$"
 _TIMES = frozenset(TEMPORAL)
@@ -69,6 +70,7 @@ class Rows:
     field = "rows"  # the request field to blame
     first_row = 0  # of these, in their file or stream
     place = ""  # " in FILE", for messages
+    origins: Sequence[Origin] = (Origin(),)
     selection: np.ndarray | None = None  # which entries of the arrays are the rows
 
     def array(self, name: str, kind: Kind) -> pa.Array:

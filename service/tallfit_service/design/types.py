@@ -38,6 +38,8 @@ class ColumnType:
     @classmethod
     def of(cls, arrow: pa.DataType) -> "ColumnType":
         types = pa.types
+        if types.is_string(arrow):
+            return _TEXT
         if types.is_dictionary(arrow):
             return cls.of(arrow.value_type)
         if types.is_integer(arrow) or (types.is_decimal(arrow) and arrow.scale == 0):
@@ -71,6 +73,9 @@ class ColumnType:
         return None
 
 
+_TEXT = ColumnType(Kind.TEXT)  # asked for in every batch
+
+
 def is_list(arrow: pa.DataType) -> bool:
     lists = (
         pa.ListType,
@@ -87,7 +92,6 @@ _KIND_TESTS = [
     (Kind.TIMESTAMP, pa.types.is_timestamp),
     (Kind.DATE, pa.types.is_date),
     (Kind.NULL, pa.types.is_null),
-    (Kind.TEXT, pa.types.is_string),
     (Kind.TEXT, pa.types.is_large_string),
     (Kind.TEXT, pa.types.is_string_view),
     (Kind.TEXT, pa.types.is_binary),

@@ -81,6 +81,7 @@ class Reduction(Generic[S]):
         self, fragments: Sequence[Fragment], heartbeat: Callable[[int], None], task: int = 0
     ) -> None:
         work, encoder, accumulator = self._work, self._encoder, self._accumulator
+        checked = None
         for number, run in enumerate(in_runs(fragments, work.scan)):
             batches = _batches(work, encoder, run)
             if work.pins:
@@ -89,8 +90,9 @@ class Reduction(Generic[S]):
                 batches = pins.through(key, batches, encoder, rows, work.pin_bytes)
             for batch in batches:
                 if len(batch):
-                    if encoder.grow:
+                    if encoder.grow and (size := (batch.sizes, accumulator.nbytes)) != checked:
                         work.limit.check(work.design, encoder.levels, accumulator.nbytes)
+                        checked = size
                     accumulator.add(batch)
                 heartbeat(encoder.counts.read)
 
@@ -129,7 +131,7 @@ def _batches(work: Work[S], encoder: TrainingEncoder, run: list[Fragment]) -> It
 
 
 def _encode(work: Work[S], encoder: TrainingEncoder, rows: FileRows) -> Batch:
-    batch = encoder.encode(rows, rows.origins)
+    batch = encoder.encode(rows)
     if not encoder.grow and batch.codes.min(initial=0) < 0:
         message = f"{rows.origins[0].path} changed while the fit was reading it."
         raise Aborted(message, "FILE_CHANGED", "data")

@@ -29,7 +29,9 @@ class Gram:
         residue = gram[-1, :-1] / self.weight  # what rounding left between the shift and the mean
         self._totals = sums[:, -1].copy()
         self.mean = np.concatenate([shift + residue, self._totals / self.weight])
-        self._dense = gram[:-1, :-1] - self.weight * np.outer(residue, residue)
+        self._dense = np.outer(residue, residue)
+        self._dense *= -self.weight
+        self._dense += gram[:-1, :-1]
         self._border = sums[:, :-1] - np.outer(self._totals, residue)
         if not centred:
             mean = self.mean[: self.width]
@@ -135,24 +137,19 @@ class Gram:
     def upper(self, columns: np.ndarray) -> np.ndarray:
         """Return the dense matrix of these columns, with zeros below the diagonal."""
         count, width = len(columns), self.width
-        if len(self) == width and 8 * count**2 < _PANEL_BYTES:
-            return np.triu(self._dense.take(columns, 0).take(columns, 1))
         out = np.zeros((count, count))
         dense, coded = np.flatnonzero(columns < width), np.flatnonzero(columns >= width)
+        kernels.take_upper(self._dense, columns[dense].astype(np.int64), dense, out)
+        if not len(coded):
+            return out
         for i, j, values in self._cells_among(columns):
             out[np.minimum(i, j), np.maximum(i, j)] = values
-
-        totals = np.zeros(count)
-        totals[coded] = self._totals[columns[coded] - width]
         border = self._border[np.ix_(columns[coded] - width, columns[dense])]
-        out[np.ix_(dense, dense)] = self._dense[np.ix_(columns[dense], columns[dense])]
-        out[np.ix_(coded, dense)], out[np.ix_(dense, coded)] = border, border.T
-        step = max(_PANEL_BYTES // (8 * count + 1), 1)
-        for start in range(0, count, step):
-            panel, corner = out[start : start + step], slice(start, start + step)
-            if self.centred and len(coded):
-                panel[:, start:] -= np.outer(totals[corner] / self.weight, totals[start:])
-            panel[:, dense[dense < start]] = 0
-            panel[np.ix_(columns[corner] < width, np.arange(start))] = 0
-            panel[:, corner] = np.triu(panel[:, corner])
+        out[np.minimum.outer(coded, dense), np.maximum.outer(coded, dense)] = border
+        if self.centred:
+            totals = np.zeros(count)
+            totals[coded] = self._totals[columns[coded] - width]
+            for start in range(0, count, step := max(_PANEL_BYTES // (8 * count), 1)):
+                rows = slice(start, start + step)
+                out[rows, start:] -= np.triu(np.outer(totals[rows] / self.weight, totals[start:]))
         return out

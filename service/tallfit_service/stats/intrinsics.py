@@ -14,6 +14,7 @@ from numba.extending import intrinsic, models, register_model
 from tallfit_service.jit import LANES
 
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)  # LLVM finds no vectors in these loops by itself
+SQUARE = 4  # columns by columns, whose dot products are made together
 
 
 class _Lanes(types.Type):
@@ -36,7 +37,7 @@ def _pointer(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
 
 
 def _shuffled(builder: Any, a: Any, b: Any, picks: list[int]) -> Any:
-    return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(cgutils.int32_t, LANES), picks))
+    return builder.shuffle_vector(a, b, ir.VectorType(cgutils.int32_t, len(picks))(picks))
 
 
 def _spread(builder: Any, value: Any) -> Any:
@@ -93,6 +94,66 @@ def pointer_to(typing: Any, address: Any) -> tuple[Any, Callable[..., Any]]:
     """Take an address as a pointer. A kernel that works on many arrays in one call gets them so:
     each call gives up the GIL, and waiting to get it back can take longer than the work."""
     return types.voidptr(types.intp), lambda *call: call[1].inttoptr(call[3][0], cgutils.voidptr_t)
+
+
+def _dot_products(builder: Any, lefts: Any, rights: Any, pairs: Any, count: Any) -> dict[Any, Any]:
+    """Return, for each pair of positions, a vector whose lanes sum to those columns' product."""
+    totals = {pair: cgutils.alloca_once_value(builder, _VECTOR(None)) for pair in pairs}
+    with cgutils.for_range(builder, count) as loop:
+        a, b = (
+            [builder.load(builder.gep(column, [loop.index]), align=8) for column in side]
+            for side in (lefts, rights)
+        )
+        for (i, j), total in totals.items():
+            product = builder.fmul(a[i], b[j], flags=["contract"])
+            builder.store(builder.fadd(builder.load(total), product, flags=["contract"]), total)
+    return {pair: builder.load(total) for pair, total in totals.items()}
+
+
+def _lane_sums(builder: Any, vectors: list[Any]) -> Any:
+    """Return a vector that starts with the sum of each of these."""
+    halves = [list(range(first, 2 * LANES, 2)) for first in (0, 1)]
+    for _ in range(LANES.bit_length() - 1):
+        pairs = zip(vectors[::2], vectors[1::2] or vectors, strict=True)
+        vectors = [builder.fadd(*(_shuffled(builder, *p, half) for half in halves)) for p in pairs]
+    return vectors[0]
+
+
+@intrinsic
+def add_dot_products(
+    typing: Any, gram: Any, left: Any, right: Any, i: Any, j: Any, vectors: Any
+) -> tuple[Any, Callable[..., Any]]:
+    """Add left[a] @ right[b] to gram[a, b], for SQUARE values of a from i and of b from j.
+
+    Only so many `vectors` of each row are read, and nothing is added below the diagonal.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        def rows(slot: int, first: Any, start: Any, kind: Any) -> list[Any]:
+            shape = signature.args[slot]
+            array = context.make_array(shape)(context, builder, arguments[slot])
+            places = ([builder.add(first, first.type(k)), start] for k in range(SQUARE))
+            found = (cgutils.get_item_pointer(context, builder, shape, array, at) for at in places)
+            return [builder.bitcast(pointer, kind.as_pointer()) for pointer in found]
+
+        i, j, count = arguments[3:]
+        lefts, rights = rows(1, i, i.type(0), _VECTOR), rows(2, j, j.type(0), _VECTOR)
+        targets, side = rows(0, i, j, ir.VectorType(ir.DoubleType(), SQUARE)), range(SQUARE)
+        step = LANES // 2  # as many rows as keep their sums in registers: there are 32, or 16
+        with builder.if_else(builder.icmp_signed("==", i, j)) as branches:
+            for branch, is_diagonal in zip(branches, (True, False), strict=True):
+                with branch:
+                    for some in (side[first : first + step] for first in side[::step]):
+                        pairs = [(a, b) for a in some for b in side[a * is_diagonal :]]
+                        totals = _dot_products(builder, lefts, rights, pairs, count)
+                        for a in some:
+                            row = [totals.get((a, b), _VECTOR(None)) for b in side]
+                            sums = _lane_sums(builder, row)
+                            sums = _shuffled(builder, sums, sums, list(side))
+                            total = builder.fadd(builder.load(targets[a], align=8), sums)
+                            builder.store(total, targets[a], align=8)
+
+    return types.void(gram, left, right, *[types.intp] * 3), generate
 
 
 @intrinsic

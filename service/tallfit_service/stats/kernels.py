@@ -164,6 +164,15 @@ def add_cell_products(
 
 
 @kernel
+def take_upper(matrix: np.ndarray, picks: np.ndarray, places: np.ndarray, out: np.ndarray) -> None:
+    """Put the upper triangle of matrix[picks][:, picks] in the rows and columns at `places`."""
+    for i in range(len(picks)):
+        source, target = matrix[picks[i]], out[places[i]]
+        for j in range(i, len(picks)):
+            target[np.uint64(places[j])] = source[np.uint64(picks[j])]
+
+
+@kernel
 def group_rows(dense: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Sort rows by key; return their order, each key's bounds and its flat (width, rows) block."""
     width, n = dense.shape

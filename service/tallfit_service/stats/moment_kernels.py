@@ -9,9 +9,68 @@ import numpy as np
 from numba import carray
 
 from tallfit_service.jit import LANES, kernel
-from tallfit_service.stats.intrinsics import fma, load, pointer_to, prefetch, store, transpose, zero
+from tallfit_service.stats.intrinsics import (
+    SQUARE,
+    add_dot_products,
+    fma,
+    load,
+    pointer_to,
+    prefetch,
+    store,
+    transpose,
+    zero,
+)
 
 PAD = 8  # rows of tiles and sums are padded to a multiple of this
+_TILE_ROWS, _STRETCH = 128, 512  # rows that stay in the first cache: whole, and a column at a time
+
+
+@kernel
+def _aligned_zeros(rows: int, length: int) -> np.ndarray:
+    memory = np.zeros(rows * length + PAD)
+    skip = -np.int64(memory.ctypes.data) % 64 // 8
+    return memory[skip : skip + rows * length].reshape(rows, length)
+
+
+@kernel
+def add_gram(
+    dense: np.ndarray,  # (width, n); its last row is not read
+    target: np.ndarray,  # (n,) stands in for that row
+    weights: np.ndarray,  # (n,), or (0,) for none
+    shift: np.ndarray,  # (width,)
+    gram: np.ndarray,  # (size, size), size a multiple of PAD
+) -> None:
+    """With z = [dense - shift, 1], add w z z' to the upper triangle of `gram`."""
+    width, n = dense.shape
+    size = (width // SQUARE + 1) * SQUARE
+    length = (min(n, _TILE_ROWS) // PAD + 1) * PAD  # no power of two, which would share few sets
+    tile = _aligned_zeros(size, length)
+    weighted = _aligned_zeros(size, length) if len(weights) else tile
+    squares = size // SQUARE * (size // SQUARE + 1) // 2
+    lines = -(-width * _TILE_ROWS // (PAD * squares))
+    for r in range(length):
+        tile[width, r] = 1
+    for first in range(0, n, _TILE_ROWS):
+        rows = min(_TILE_ROWS, n - first)
+        vectors = -(-rows // LANES)
+        for j in range(width):
+            values, into, mean = (dense[j] if j < width - 1 else target)[first:], tile[j], shift[j]
+            for r in range(rows):
+                into[r] = values[r] - mean
+        for j in range(width + 1 if len(weights) else 0):
+            values, into, scales = tile[j], weighted[j], weights[first:]
+            for r in range(rows):
+                into[r] = values[r] * scales[r]
+        for r in range(rows, vectors * LANES):
+            for j in range(width + 1):
+                tile[j, r] = weighted[j, r] = 0
+        column, row = 0, 0
+        for i in range(0, size, SQUARE):
+            for j in range(i, size, SQUARE):
+                for _ in range(lines):  # the next tile comes from memory during the arithmetic
+                    prefetch(dense, column * n + first + rows + row)
+                    column, row = (column, row + PAD) if row + PAD < rows else (column + 1, 0)
+                add_dot_products(gram, tile, weighted, i, j, vectors)
 
 
 @kernel(inline="always")
@@ -89,26 +148,20 @@ def _fill_tile(
 
 
 @kernel
-def add_moments(
-    dense: np.ndarray,  # (width, n); its last row is not read
-    target: np.ndarray,  # (n,) stands in for that row
-    weights: np.ndarray,  # (n,), or (0,) for none
+def add_level_sums(
+    dense: np.ndarray,
+    target: np.ndarray,
+    weights: np.ndarray,
+    shift: np.ndarray,  # these four as in `add_gram`
     codes: np.ndarray,  # (factors, n)
     blocks: np.ndarray,  # (blocks, 2): factor, product
     starts: np.ndarray,  # each block's first row in `sums`
-    shift: np.ndarray,  # (width,)
-    gram: np.ndarray,  # (size, size), size a multiple of PAD; (0, 0) to leave it to BLAS
     sums: np.ndarray,  # (levels of all blocks, size)
-    tiles: np.ndarray,  # (2, tile rows * size) zeros; scratch
 ) -> None:
-    """With z = [dense - shift, 1], add w z z' to `gram`, and w x z to each row's level of `sums`.
-
-    Rows are turned into a row-major tile that stays in cache while both are updated.
-    """
-    width, n = dense.shape
-    size = sums.shape[1]
-    tile, weighted = tiles[0], tiles[1 if len(weights) else 0]
-    step, single, count = len(tile) // size, np.empty(len(blocks), np.int64), 0
+    """With z = [dense - shift, 1], add w x z to each row's level of `sums`, for each block's x."""
+    (width, n), size = dense.shape, sums.shape[1]
+    step, single, count = max(min(_TILE_ROWS, n), 1), np.empty(len(blocks), np.int64), 0
+    tile = _aligned_zeros(1, step * size)[0]
     for b in range(len(blocks)):
         single[count] = b
         count += blocks[b, 0] >= 0
@@ -118,13 +171,10 @@ def add_moments(
     for first in range(0, n, step):
         rows = min(step, n - first)
         _fill_tile(sources, steps, shifts, first, rows, tile, size)
-        if len(weights):
-            for r in range(rows):
-                weight = weights[np.uint64(first + r)]
-                for at in range(r * size, (r + 1) * size, LANES):
-                    store(weighted, at, fma(zero(), weight, load(tile, at)))
-        if len(gram):
-            _add_outer_products(gram, tile, weighted, rows)
+        for r in range(rows if len(weights) else 0):
+            weight = weights[np.uint64(first + r)]
+            for at in range(r * size, (r + 1) * size, LANES):
+                store(tile, at, fma(zero(), weight, load(tile, at)))
         for k in range(count):
             factor, product, start = blocks[single[k], 0], blocks[single[k], 1], starts[single[k]]
             for r in range(rows):
@@ -133,9 +183,9 @@ def add_moments(
                 if product >= 0:
                     scales[entry] = dense[np.uint64(product), i]
         # Rows often share a level, and then wait on each other; taking the blocks in turn hides it.
-        for r in range(rows if count else 0):
+        for r in range(rows):
             for j in range(0, width + 1, LANES):
-                vector = load(weighted, r * size + j)
+                vector = load(tile, r * size + j)
                 for at in range(r * count, (r + 1) * count):
                     _add(sums, places[np.uint64(at)] + j, scales[np.uint64(at)], vector)
 
@@ -161,27 +211,31 @@ def centred_rows(dense: np.ndarray, centre: np.ndarray) -> np.ndarray:
     return out
 
 
-@kernel(fastmath={"contract", "reassoc"})
+@kernel
 def collapse(
-    codes: np.ndarray, sizes: np.ndarray, values: np.ndarray, weights: np.ndarray
+    codes: np.ndarray, sizes: np.ndarray, values: np.ndarray, weights: np.ndarray, shift: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
-    """Sum up values that are about centred, in each combination of levels that has weight.
+    """Sum up values less a shift near their mean, in each combination of levels that has weight.
 
     Return the combinations' codes, weights and means, and the sum of squares within them.
     """
-    n, count = len(values), sizes.prod()
-    cells = np.zeros(n, np.int32)
-    for factor in range(len(sizes)):
-        levels, size = codes[factor], np.int32(sizes[factor])
-        for i in range(n):
-            cells[i] = cells[i] * size + levels[i]
-    sums, within = np.zeros((count, 2)), 0.0
-    for i in range(n):
-        at, weight = np.uint32(cells[i]), weights[i] if len(weights) else 1.0
-        sums[at, 0] += weight
-        sums[at, 1] += weight * values[i]
-    for i in range(n):
-        within += (weights[i] if len(weights) else 1.0) * values[i] ** 2
+    count = sizes.prod()
+    sums, squares = np.zeros((count, 2)), np.zeros(_STRETCH)
+    cells, centred = np.empty(_STRETCH, np.int32), np.empty(_STRETCH)
+    for first in range(0, len(values), _STRETCH):
+        own, scales = values[first : first + _STRETCH], weights[first:]
+        for i in range(len(own)):
+            gap = own[i] - shift
+            cells[i], centred[i] = 0, scales[i] * gap if len(weights) else gap
+            squares[i] += centred[i] * gap
+        for factor in range(len(sizes)):
+            levels, size = codes[factor][first:], np.int32(sizes[factor])
+            for i in range(len(own)):
+                cells[i] = cells[i] * size + levels[i]
+        for i in range(len(own)):
+            sums[np.uint32(cells[i]), 0] += scales[i] if len(weights) else 1.0
+            sums[np.uint32(cells[i]), 1] += centred[i]
+    within = squares.sum()
     found, totals, means = np.empty((count, len(sizes)), np.int32), np.empty(count), np.empty(count)
     levels, held = np.zeros(len(sizes), np.int32), 0
     for cell in range(count):
@@ -214,6 +268,15 @@ def add_shifted(gram: np.ndarray, other: np.ndarray, step: np.ndarray, keep: boo
             into[j] = (into[j] if keep else 0.0) + (row[j] - sums[i] * step[j] - step[i] * moved[j])
         into[last] = (into[last] if keep else 0.0) + moved[i]
     gram[last, last] = (gram[last, last] if keep else 0.0) + weight
+
+
+@kernel
+def mirror(matrix: np.ndarray) -> None:
+    """Copy the upper triangle to the lower, a cache line of columns at a time."""
+    for first in range(0, len(matrix), PAD):
+        for i in range(first + 1, len(matrix)):
+            for j in range(first, min(first + PAD, i)):
+                matrix[i, j] = matrix[j, i]
 
 
 @kernel
@@ -250,11 +313,11 @@ def add_grouped(
     bounds: np.ndarray,  # of each group in `order`
     shifts: np.ndarray,  # (groups, width)
     grams: np.ndarray,  # (groups, size, size)
-    tiles: np.ndarray,  # (2, tile rows * size) zeros; scratch
 ) -> None:
-    """As `add_moments` with no blocks, for each group by itself."""
-    width, size = shifts.shape[1], grams.shape[1]
-    tile, weighted, step = tiles[0], tiles[1 if is_weighted else 0], tiles.shape[1] // size
+    """As `add_gram`, for each group by itself. A group has few rows, so they stay rows."""
+    width, size, step = shifts.shape[1], grams.shape[1], _TILE_ROWS
+    tiles = _aligned_zeros(2, step * size)
+    tile, weighted = tiles[0], tiles[1 if is_weighted else 0]
     for group in range(len(bounds) - 1):
         own, shift, gram = order[bounds[group] : bounds[group + 1]], shifts[group], grams[group]
         weight = 0.0
@@ -272,6 +335,8 @@ def add_grouped(
                 i, later = own[first + r], min(bounds[group] + first + r + 8, len(order) - 1)
                 for j in range(0, width + 8, 8):
                     prefetch(rows, order[later] * (width + 1) + j)
+                for j in range(r // 8 * 8 if r < size else size, size, 8):
+                    prefetch(gram, r * size + j)
                 source, target = rows[i], tile[r * size : (r + 1) * size]
                 for j in range(width):
                     target[j] = source[j] - shift[j]

@@ -13,8 +13,7 @@ from tallfit_service.stats.batch import CONSTANT, Batch, Block, Layout, aligned_
 from tallfit_service.stats.blas import add_products
 from tallfit_service.stats.tables import DENSE_CELLS, ONES, Cells, Table, room
 
-_BLAS_WIDTH = 768  # from this many dense columns on, syrk beats the fused kernel
-_TILE_ROWS = 128
+_BLAS_WIDTH = 768  # from this many dense columns on, syrk beats our kernel
 _ROWS_PER_CELL = 4  # with this many rows for each combination of levels, they are summed first
 
 
@@ -58,10 +57,11 @@ class MomentsAccumulator:
         """A table of two blocks is sparse if it would have more than about `dense_cells`."""
         self._layout, self._width = layout, layout.width
         self._size = size = padded(layout.width + 1)
+        side = size if layout.width < _BLAS_WIDTH else layout.width + 1  # spares `finish` a copy
         self._sizes: tuple[int, ...] = ()
         self._observations = self._log_weights = 0.0
         self._shift = np.zeros(layout.width)
-        self._gram = aligned_zeros((size, size))  # only the upper triangle is right
+        self._gram = aligned_zeros((side, side))  # only the upper triangle is right
         self._sums = aligned_zeros((0, size))
         self._starts = np.zeros(len(layout.blocks) + 1, np.int64)  # into _sums, with room to grow
         blocks = layout.blocks
@@ -101,25 +101,25 @@ class MomentsAccumulator:
             mean = np.append(_mean(batch.dense[:-1], weights), _mean(target[None], weights))
             self._move_towards(mean, weight)
 
-        fused, layout = self._width < _BLAS_WIDTH, self._layout
-        shift, only_categories = (
-            self._shift,
-            self._width == 1 and layout.blocks and not layout.multi,
-        )
+        layout, shift = self._layout, self._shift
+        only_categories = self._width == 1 and layout.blocks and not layout.multi
         if only_categories and _ROWS_PER_CELL * prod(batch.sizes) <= len(batch):
             batch, shift = self._collapsed(batch, target, weights), np.zeros(1)
             target, weights = batch.response, batch.weights
-        if not fused:
+        dense, y, w = _writable(batch.dense), _writable(target), _writable(weights)
+        if self._width < _BLAS_WIDTH:
+            moment_kernels.add_gram(dense, y, w, shift, self._gram)
+        else:
             self._add_gram_by_blas(batch, target, weights)
-        if fused or layout.blocks:
+        if layout.blocks:
             levels = batch.codes, layout.table, self._starts
-            self._add_rows(batch.dense, target, weights, shift, levels, fused)
+            moment_kernels.add_level_sums(dense, y, w, shift, *levels, self._sums)
         for position, (factor, product) in enumerate(layout.blocks):
             if entries := batch.lists.get(factor):  # as if each entry were a row of one level
-                rows = entries.rows
+                at = entries.rows
+                rows = dense.take(at, 1), y[at], w[at] if len(w) else w
                 levels = entries.codes[None], np.array([[0, product]]), self._starts[position:]
-                dense, w = batch.dense.take(rows, 1), None if weights is None else weights[rows]
-                self._add_rows(dense, target[rows], w, shift, levels, False)
+                moment_kernels.add_level_sums(*rows, shift, *levels, self._sums)
         self._add_to_tables(batch, weights)
 
     def _collapsed(self, batch: Batch, target: np.ndarray, weights: np.ndarray | None) -> Batch:
@@ -127,9 +127,12 @@ class MomentsAccumulator:
 
         Its response is their mean less the shift; their scatter about that mean is added here.
         """
-        given = ONES if weights is None else np.require(weights, requirements=["C", "W"])
         codes, weights, means, within = moment_kernels.collapse(
-            batch.codes, np.array(batch.sizes), target - self._shift, given
+            batch.codes,
+            np.array(batch.sizes),
+            _writable(target),
+            _writable(weights),
+            self._shift[0],
         )
         self._gram[0, 0] += within
         return Batch(means[None], np.ascontiguousarray(codes.T), batch.sizes, weights)
@@ -158,27 +161,6 @@ class MomentsAccumulator:
             self._tables[a, b].add(left, right, values, shape)
         if len(plain):
             kernels.add_to_tables(plain, batch.codes, ONES if weights is None else weights)
-
-    def _add_rows(
-        self,
-        dense: np.ndarray,
-        target: np.ndarray,
-        weights: np.ndarray | None,
-        shift: np.ndarray,
-        levels: tuple[np.ndarray, np.ndarray, np.ndarray],  # the codes, blocks and their starts
-        with_gram: bool,
-    ) -> None:
-        rows = max(min(_TILE_ROWS, len(target)), 1)
-        moment_kernels.add_moments(
-            np.ascontiguousarray(dense),
-            np.require(target, requirements=["C", "W"]),
-            ONES if weights is None else np.require(weights, requirements=["C", "W"]),
-            *levels,
-            shift,
-            self._gram if with_gram else np.empty((0, 0)),
-            self._sums,
-            aligned_zeros((2, rows * self._size)),
-        )
 
     def _add_gram_by_blas(self, batch: Batch, target: np.ndarray, w: np.ndarray | None) -> None:
         width = self._width
@@ -263,6 +245,13 @@ class MomentsAccumulator:
             self._starts, self._sums = starts, sums
 
 
+def _writable(values: np.ndarray | None) -> np.ndarray:
+    """Numba would compile each kernel again for arrays that are read-only, or strided."""
+    if values is None:
+        return ONES
+    return values if values.flags.carray else values.copy()
+
+
 def padded(width: int) -> int:
     return -(-width // moment_kernels.PAD) * moment_kernels.PAD
 
@@ -315,7 +304,9 @@ def _mean(rows: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
 
 
 def symmetric(upper: np.ndarray) -> np.ndarray:
-    return np.where(np.tri(len(upper), dtype=bool), upper.T, upper)
+    """Fill in the lower triangle: in place, if the matrix is contiguous."""
+    moment_kernels.mirror(matrix := np.ascontiguousarray(upper))
+    return matrix
 
 
 def _shift_sums(sums: np.ndarray, step: np.ndarray) -> None:

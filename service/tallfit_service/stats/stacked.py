@@ -11,7 +11,7 @@ from tallfit_service.stats.moments import Moments, log_weights, padded, symmetri
 from tallfit_service.stats.parts import Key
 from tallfit_service.stats.tables import room
 
-_TILE_ROWS = 64
+_GROUP_ROWS = 128
 _WAITING_BYTES = 32 << 20  # rows wait, as every visit to a group reads and writes its whole matrix
 
 
@@ -66,7 +66,7 @@ class StackedAccumulator:
             if len(batch) > len(self._rows):  # room for enough rows that each group has several
                 width = len(batch.dense) + 1
                 count = max(
-                    min(_TILE_ROWS * 2 * self._groups, _WAITING_BYTES // (8 * width)), len(batch)
+                    min(_GROUP_ROWS * self._groups, _WAITING_BYTES // (8 * width)), len(batch)
                 )
                 self._rows, self._weights = np.empty((count, width)), np.empty(count)
                 self._codes = np.empty(count, np.int32)
@@ -84,9 +84,8 @@ class StackedAccumulator:
         if count := self._waiting:
             _, shifts, grams = self._held
             order, bounds, _ = kernels.group_rows(np.empty((0, count)), self._codes[:count])
-            tiles = aligned_zeros((2, _TILE_ROWS * grams.shape[1]))
             moment_kernels.add_grouped(
-                self._rows, self._weights, self._weighted, order, bounds, shifts, grams, tiles
+                self._rows, self._weights, self._weighted, order, bounds, shifts, grams
             )
             self._waiting = 0
 

@@ -9,22 +9,12 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 
-def fastest_peer(name, contenders):
-    """Return its seconds, its name, and whether it was stopped unfinished."""
-    times = [
-        (row.get("seconds") or row["over"], peer, "over" in row)
-        for peer, row in contenders.items()
-        if peer in JOBS[name].peers and "failure" not in row
-    ]
-    return min(times, default=None)
-
-
 def main(results, chart):
     latest = {run["job"]: run["contenders"] for run in map(json.loads, results.open())}
     bars = []
     print("| job | tallfit | memory | decode | fastest peer | ratio |\n|" + " --- |" * 6)
     for name in JOBS:
-        if name in latest and (best := fastest_peer(name, latest[name])):
+        if name in latest and (best := JOBS[name].fastest_peer(latest[name])):
             ours, (seconds, peer, stopped) = latest[name]["tallfit"], best
             ratio, over = seconds / ours["seconds"], "over " * stopped
             bars.append((name, ratio, f"{over}{ratio:.1f}× {peer}"))  # noqa: RUF001

@@ -16,8 +16,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from latency import server
 from measure import decode_seconds, timed
+from servers import serving
 from workloads import regression
 
 from tallfit import Client
@@ -117,17 +117,7 @@ def operations(client, data, scratch):
 def main(chosen):
     with (
         tempfile.TemporaryDirectory() as scratch,
-        server(
-            "-m",
-            "tallfit",
-            "serve",
-            "--home",
-            scratch,
-            "--listen",
-            "127.0.0.1:0",
-            "--log-level",
-            "error",
-        ) as address,
+        serving(scratch) as (_, address),
         Client(connection := Clocked(address)) as client,
     ):
         for size, (files, rows) in SIZES.items():

@@ -55,6 +55,15 @@ class Job:
         files = sorted(map(str, folder.glob("*.parquet")))
         return Task(files, numbers, self.categories, self.response, self.above)
 
+    def fastest_peer(self, contenders: dict[str, dict]) -> tuple[float, str, bool] | None:
+        """Return its seconds, its name, and whether it was stopped unfinished."""
+        times = [
+            (row.get("seconds") or row["over"], peer, "over" in row)
+            for peer, row in contenders.items()
+            if peer in self.peers and "failure" not in row
+        ]
+        return min(times, default=None)
+
     def request(self, task: Task) -> dict:
         formula = f"{task.response} ~ {' + '.join([*task.numbers, *task.categories])}"
         where = {"where": "{} > {}".format(*self.above)} if self.above else {}
@@ -83,6 +92,7 @@ _ON_NUMBERS = _of(unpenalized.sklearn, unpenalized.duckdb, unpenalized.dask)
 _ON_LEVELS = _of(unpenalized.glum, unpenalized.pyfixest)
 _ABSORBED = f"y ~ {terms(8)} | region + site + keyword"
 _LASSO = {"method": "lasso", "penalty": penalized.PENALTY, "standardize": False}
+_CURVED = "I(sin(x0) * x1 + y / 20)"
 _GROUP = "floor(1e6 * abs(x0)) - 1000 * floor(1e3 * abs(x0))"  # three of its digits
 
 
@@ -103,11 +113,17 @@ def _sklearn(estimator, **options):
     return partial(tuned.sklearn, estimator=estimator, **options)
 
 
-def _fixed(method, penalty=None, **options):
-    peers = (
-        {"skglm": partial(tuned.skglm, penalty=penalty, alpha=0.01, **options)} if penalty else {}
-    )
-    options |= {"method": method, "penalty": 0.01, "standardize": False}
+def _kernel(method, learner, centres, **options):
+    options |= {"method": method, "centres": centres, "sigma": penalized.SIGMA}
+    options |= {"standardize": False, "test": "{} > {}".format(*penalized.HELD_OUT)}
+    peers = {"sklearn": partial(penalized.nystroem, centres=centres, learner=learner)}
+    title, formula = f"{method}, {centres:,} centres, 1M x 8", f"{_CURVED} ~ {terms(8)}"
+    return Job(title, "path", 8, [], peers, 2, 2, options, "y", formula, None, no_worse_test_error)
+
+
+def _fixed(method, penalty, q=None, **options):
+    peers = {"skglm": partial(tuned.skglm, penalty=penalty, alpha=0.01, **options)}
+    options |= {"method": method, "penalty": 0.01, "standardize": False} | ({"q": q} if q else {})
     title = f"{method} at one penalty, 1M x 300"
     return Job(title, "path", 300, [], peers, options=options, agrees=same_error(1e-4))
 
@@ -128,6 +144,8 @@ def _by_formula(title, data, numbers, categories, right, absorbed=None, **more):
 # fmt: off
 STANDARD = {
     "dense": Job("least squares, 10M x 50", "dense", 50, [], _ON_NUMBERS, 2.5),
+    "dense-spark": Job("the same, beside a cluster's tool", "dense", 50, [],
+                       _of(unpenalized.spark), 20),
     "logs": Job("least squares, 20M rows, 1,311 levels", "logs", 8, _LOGS, _ON_LEVELS, 10),
     "logistic": _glm("binomial", "click", goal=4),
     "lasso-cv": _tuned("lasso", _sklearn("LassoCV", precompute=True, copy_X=False), goal=15),
@@ -142,13 +160,18 @@ STANDARD = {
 }
 METHODS = {
     "poisson": _glm("poisson", "click"),
+    "gamma": _glm("gamma", "y", formula=f"exp(y) ~ {terms(8)} + {' + '.join(_LOGS)}"),
     "ridge": _tuned("ridge", tuned.ridge),
     "elastic-net": _tuned("elastic_net", _sklearn("ElasticNetCV", precompute=True, copy_X=False)),
     "scad": _fixed("scad", "SCAD", gamma=3.7),
     "mcp": _fixed("mcp", "MCPenalty", gamma=3.0),
     "group-lasso": _fixed("group_lasso", "L1"),  # every group is one column
+    "bridge": _fixed("bridge", "L0_5", q=0.5),
     "lars": _tuned("lars", _sklearn("LassoLarsCV", precompute=True), variant="lasso"),
     "lar": _tuned("lars", _sklearn("LarsCV", precompute=True), variant="lar"),
+    # No Python library has these two, so each is set beside the nearest path that one has.
+    "stagewise": _tuned("stagewise", _sklearn("LassoLarsCV", precompute=True)),
+    "bregman": _tuned("bregman", _sklearn("LassoCV", precompute=True, copy_X=False)),
     # Half as many again as the 30 true columns; tallfit goes on to all 300.
     "omp": _tuned("omp", _sklearn("OrthogonalMatchingPursuitCV", max_iter=45)),
     "pcr": _tuned("pcr", partial(tuned.projected, path_of=tuned.pcr_path)),
@@ -156,18 +179,19 @@ METHODS = {
     # scikit-learn refits every candidate, so it would not finish on more columns.
     "forward": _tuned("forward", partial(tuned.sequential, direction="forward"), 12),
     "backward": _tuned("backward", partial(tuned.sequential, direction="backward"), 12),
+    "stepwise": _tuned("stepwise", partial(tuned.sequential, direction="forward"), 12,
+                       criterion="cv"),
     "best-subset": _tuned("best_subset", tuned.abess, 40, by="abess"),
     "spline": Job("ten B-splines of 8 df, 1M rows", "path", 10, [],
                   {"formulaic and glum": partial(unpenalized.formulaic_glum,
                                                  terms=terms(10, "bs({}, df=8)"))},
                   5, formula=f"y ~ {terms(10, 'bs({}, df=8)')}", agrees=same_error(1e-3)),
-    "kernel-ridge": Job("kernel ridge, 1,000 centres, 1M x 8", "path", 8, [],
-                        {"sklearn": penalized.nystroem}, 2, 2,
-                        {"method": "kernel_ridge", "centres": penalized.CENTRES,
-                         "sigma": penalized.SIGMA, "penalty": penalized.KERNEL_PENALTY,
-                         "standardize": False, "test": "{} > {}".format(*penalized.HELD_OUT)},
-                        formula=f"I(sin(x0) * x1 + y / 20) ~ {terms(8)}",
-                        agrees=no_worse_test_error),
+    "kernel-ridge": _kernel("kernel_ridge", penalized.ridge, 1000,
+                            penalty=penalized.KERNEL_PENALTY),
+    # Its peer gives the same mean, and is spared the search for the penalty.
+    "gaussian-process": _kernel("gaussian_process", penalized.ridge, 1000),
+    "svr": _kernel("svr", penalized.svr, 200,
+                   penalty=penalized.KERNEL_PENALTY, epsilon=penalized.EPSILON),
     "wide-logistic": Job("logistic lasso, 10M rows, 220k levels", "wide", 8, _WIDE,
                          _of(penalized.glum, penalized.liblinear), 2, 2,
                          _LASSO | {"family": "binomial"}, "click", agrees=no_worse_objective),

@@ -7,7 +7,6 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 
 import grpc
@@ -16,6 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from google.protobuf.empty_pb2 import Empty
 from measure import report
+from servers import listening, serving
 
 import tallfit
 from tallfit.v1 import predictions_pb2, predictions_pb2_grpc
@@ -35,17 +35,6 @@ def serve_nothing():
     server.start()
     print(f"Listening on 127.0.0.1:{port}", flush=True)
     server.wait_for_termination()
-
-
-@contextmanager
-def server(*arguments):
-    with subprocess.Popen(
-        [sys.executable, *arguments], stdout=subprocess.PIPE, text=True
-    ) as process:
-        try:
-            yield process.stdout.readline().split()[2].rstrip(",")
-        finally:
-            process.terminate()
 
 
 def medians(calls, rounds, each):
@@ -74,18 +63,8 @@ def small_file(path):
 def checks():
     with (
         tempfile.TemporaryDirectory() as home,
-        server(
-            "-m",
-            "tallfit",
-            "serve",
-            "--home",
-            home,
-            "--listen",
-            "127.0.0.1:0",
-            "--log-level",
-            "error",
-        ) as address,
-        server(__file__, "empty") as empty_address,
+        serving(home) as (_, address),
+        listening(__file__, "empty") as (_, empty_address),
         tallfit.connect(address) as client,
     ):
         data = small_file(Path(home, "small.parquet"))
@@ -105,14 +84,8 @@ def checks():
         empty, wire, python = medians(calls, 30, 200)
         (fit,) = medians([lambda: client.fit(data, FORMULA, cache=False).coefficients], 1, 30)
     with tempfile.TemporaryDirectory() as home:
-        command = [
-            sys.executable,
-            "-m",
-            "tallfit",
-            "fit",
-            small_file(Path(home, "a.parquet")),
-            FORMULA,
-        ]
+        data = small_file(Path(home, "a.parquet"))
+        command = [sys.executable, "-m", "tallfit", "fit", data, FORMULA]
         environment = os.environ | {"TALLFIT_HOME": home}
         (cold,) = medians(
             [lambda: subprocess.run(command, env=environment, check=True, capture_output=True)],

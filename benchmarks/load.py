@@ -9,7 +9,6 @@ import argparse
 import itertools
 import multiprocessing
 import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -23,6 +22,7 @@ import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 from measure import report
+from servers import serving
 from workloads import DEFAULT_FOLDER, dataset, formula_of, regression
 
 import tallfit
@@ -44,16 +44,10 @@ def server(*flags):
         data = Path(folder, "rows.parquet")
         columns = regression(np.random.default_rng(0), 20_000, 2, levels={"device": 30})
         pq.write_table(pa.table(columns), data)
-        command = [sys.executable, "-m", "tallfit", "serve", "--listen", "127.0.0.1:0"]
-        command += ["--home", f"{folder}/home", "--log-level", "warning", *map(str, flags)]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-            try:
-                address = process.stdout.readline().split()[2].rstrip(",")
-                with tallfit.connect(address) as client:
-                    client.fit(data, FORMULA, name="m")
-                yield psutil.Process(process.pid), address, data
-            finally:
-                process.terminate()
+        with serving(f"{folder}/home", *flags) as (process, address):
+            with tallfit.connect(address) as client:
+                client.fit(data, FORMULA, name="m")
+            yield psutil.Process(process.pid), address, data
 
 
 def in_processes(count):

@@ -85,15 +85,13 @@ def verdict(job: Job, rows: dict[str, dict]) -> bool:
     checks = {}
     if job.memory_gb:
         checks[f"under {job.memory_gb} GB"] = ours["peak_gb"] < job.memory_gb
-    peers = {peer: row for peer, row in rows.items() if peer in job.peers and "failure" not in row}
-    if peers:
-        times = {peer: row.get("seconds") or row["over"] for peer, row in peers.items()}
-        best = min(times, key=times.get)
-        ratio, floor = times[best] / ours["seconds"], ours["seconds"] / ours["decode"]
-        claim = f"{'over ' * ('over' in peers[best])}{ratio:.1f}x {best}, {floor:.2f}x the floor"
+    if best := job.fastest_peer(rows):
+        seconds, peer, stopped = best
+        ratio, floor = seconds / ours["seconds"], ours["seconds"] / ours["decode"]
+        claim = f"{'over ' * stopped}{ratio:.1f}x {peer}, {floor:.2f}x the floor"
         near_floor = job.goal == 2 and floor <= NEAR_FLOOR
         checks[f"{claim}; the goal is {job.goal}x"] = ratio >= job.goal or near_floor
-    if answers := [row for row in peers.values() if "seconds" in row]:
+    if answers := [rows[peer] for peer in job.peers if "seconds" in rows.get(peer, ())]:
         checks["the answers agree"] = all(job.agrees(ours, row) for row in answers)
     if job.baseline:
         ratio = ours["seconds"] / ours["baseline"]

@@ -1,9 +1,9 @@
-"""Peers for the lasso on wide designs, and for kernel ridge."""
+"""Peers for the lasso on wide designs, and for the kernel methods."""
 
 import numpy as np
 
 PENALTY = 2e-5
-CENTRES, SIGMA, KERNEL_PENALTY = 1000, 3.0, 1e-6
+SIGMA, KERNEL_PENALTY, EPSILON = 3.0, 1e-6, 0.1
 HELD_OUT = "x299", 1.28  # a tenth of the rows, unrelated to the kernel's inputs
 
 
@@ -53,15 +53,25 @@ def liblinear(task):
     return _lasso(task, model, "csr")
 
 
-def nystroem(task):
-    from sklearn.kernel_approximation import Nystroem
+def ridge(rows):
     from sklearn.linear_model import Ridge
+
+    return Ridge(KERNEL_PENALTY * rows, solver="cholesky", copy_X=False)
+
+
+def svr(rows):
+    from sklearn.svm import LinearSVR
+
+    return LinearSVR(C=1 / (KERNEL_PENALTY * rows), epsilon=EPSILON, random_state=0)
+
+
+def nystroem(task, centres, learner):
+    from sklearn.kernel_approximation import Nystroem
 
     frame = task.frame(HELD_OUT[0])
     x, y = frame[task.numbers].to_numpy(), (np.sin(frame.x0) * frame.x1 + frame.y / 20).to_numpy()
     test = frame[HELD_OUT[0]].to_numpy() > HELD_OUT[1]
-    basis = Nystroem(gamma=0.5 / SIGMA**2, n_components=CENTRES, random_state=0)
-    model = Ridge(KERNEL_PENALTY * np.sum(~test), solver="cholesky", copy_X=False)
-    model.fit(basis.fit_transform(x[~test]), y[~test])
+    basis = Nystroem(gamma=0.5 / SIGMA**2, n_components=centres, random_state=0)
+    model = learner(np.sum(~test)).fit(basis.fit_transform(x[~test]), y[~test])
     error = np.mean((y[test] - model.predict(basis.transform(x[test]))) ** 2)  # timed on both sides
     return lambda: {"test_error": error}

@@ -27,10 +27,13 @@ def ridge(task):
 
 
 def skglm(task, penalty, **options):
-    """One penalty, on the Gram matrix where the solver allows it."""
+    """At one penalty."""
     from skglm import GeneralizedLinearEstimator, datafits, penalties, solvers
 
-    solver = solvers.AndersonCD(tol=1e-6)
+    # The slope of a root is infinite at 0, so it cannot rank the columns.
+    solver = solvers.AndersonCD(
+        tol=1e-6, ws_strategy="fixpoint" if penalty == "L0_5" else "subdiff"
+    )
     chosen = getattr(penalties, penalty)(**options)
     return _fitted(GeneralizedLinearEstimator(datafits.Quadratic(), chosen, solver), task)
 

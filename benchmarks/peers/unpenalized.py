@@ -1,4 +1,4 @@
-"""Peers for least squares and logistic regression."""
+"""Peers for least squares and the other families."""
 
 from functools import cache
 from itertools import combinations_with_replacement
@@ -21,6 +21,7 @@ def glum(task, family="normal", formula=None):
     frame = task.frame()
     model = GeneralizedLinearRegressor(alpha=0, family=family, drop_first=True, formula=formula)
     y = frame.pop(task.response)
+    y = np.exp(y) if family == "gamma" else y
     model.fit(frame, y)
     return lambda: {"x0": model.coef_[0], "error": np.mean((y - model.predict(frame)) ** 2)}
 
@@ -75,6 +76,27 @@ def dask(task):
         task.files, parquet_file_extension=None, columns=[*task.numbers, task.response]
     ).to_delayed()
     return _solved(sum(client.gather(client.map(gram, client.compute(frames)))))
+
+
+@cache
+def _spark_session():
+    from pyspark.sql import SparkSession
+
+    settings = {"master": f"local[{CORES}]", "driver.memory": "12g", "ui.enabled": "false"}
+    settings |= dict.fromkeys(["driver.host", "driver.bindAddress"], "127.0.0.1")
+    options = {f"spark.{name}": value for name, value in settings.items()}
+    return SparkSession.builder.config(map=options).getOrCreate()
+
+
+def spark(task):
+    """Spark ML by the normal equations, its one-pass solver."""
+    from pyspark.ml.feature import VectorAssembler
+    from pyspark.ml.regression import LinearRegression
+
+    rows = _spark_session().read.parquet(*task.files)
+    vectors = VectorAssembler(inputCols=task.numbers, outputCol="features").transform(rows)
+    model = LinearRegression(labelCol=task.response, solver="normal").fit(vectors)
+    return first_slope(model.coefficients[0])
 
 
 def _from_cells(task, cells):

@@ -17,7 +17,7 @@ from zict import Sieve
 from tallfit_service.engine import nodes
 
 _HELD_BYTES = 600 << 20
-_LARGE_BYTES = 128 << 20
+_LARGE_BYTES = 320 << 20
 
 
 def start(threads: int) -> SpecCluster:
@@ -45,6 +45,6 @@ def connect(cluster: SpecCluster) -> Client:
 
 
 def _results(worker_local_directory: str) -> MutableMapping[Any, Any]:
-    """A shuffle's many pieces may go to disk. Large statistics are few, and are soon merged."""
+    """What waits long for a merge may go to disk. The largest statistics are few, and do not."""
     small = SpillBuffer(os.path.join(worker_local_directory, "storage"), _HELD_BYTES)
     return Sieve({False: small, True: {}}, lambda key, value: sizeof(value) > _LARGE_BYTES)

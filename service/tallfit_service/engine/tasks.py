@@ -21,13 +21,14 @@ from tallfit_service.design.levels import Labels, Levels
 from tallfit_service.design.limits import WidthLimit
 from tallfit_service.design.rows import Rows
 from tallfit_service.engine import pins
-from tallfit_service.engine.process import tune_process
+from tallfit_service.engine.process import return_memory, tune_process
 from tallfit_service.errors import Aborted, Cancelled, TallfitError
 from tallfit_service.stats.accumulator import Accumulator, S
 from tallfit_service.stats.batch import Batch
 
 PROGRESS_TOPIC = "tallfit-progress"
 _PROGRESS_SECONDS = 0.5
+_CROWDING_BYTES = 128 << 20  # a merge of this much is the peak of a pass
 
 Adjustment = Callable[[Batch, Rows], Batch]  # given the raw rows that the batch was made from
 
@@ -141,6 +142,8 @@ def _encode(work: Work[S], encoder: TrainingEncoder, rows: FileRows) -> Batch:
 
 
 def merge_tallies(work: Work[S], *tallies: Tally[S]) -> Tally[S]:
+    if sum(tally.nbytes for tally in tallies) > _CROWDING_BYTES:
+        return_memory()
     reduction = Reduction(work)
     for tally in tallies:
         reduction.absorb(tally)

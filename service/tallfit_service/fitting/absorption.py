@@ -41,8 +41,7 @@ class Absorption:
             return None
         tables = {}
         for (i, a), (j, b) in combinations(enumerate(self._blocks), 2):
-            left, right, values = moments.tables[min(a, b), max(a, b)]
-            tables[i, j] = Cells(left, right, values) if a < b else Cells(right, left, values)
+            tables[i, j] = moments.tables[a, b] if a < b else moments.tables[b, a].transposed()
         return tables
 
     def __call__(

@@ -49,33 +49,45 @@ def table_cells(table: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 @kernel
-def sum_duplicates(a: np.ndarray, b: np.ndarray, values: np.ndarray, rows: int, cols: int) -> int:
-    """Add up the entries of equal (a, b) in place, in linear time; return how many remain."""
-    ends = np.zeros(rows + 1, np.int64)
-    for i in range(len(a)):
-        ends[np.uint32(a[i] + 1)] += 1
-    for row in range(rows):
-        ends[row + 1] += ends[row]
-    sorted_b, sorted_values = np.empty_like(b), np.empty_like(values)
+def count_by_row(counts: np.ndarray, a: np.ndarray) -> None:
+    for row in a:
+        counts[np.uint32(row)] += 1
+
+
+@kernel
+def place_by_row(
+    ends: np.ndarray,
+    a: np.ndarray,
+    b: np.ndarray,
+    values: np.ndarray,
+    out_b: np.ndarray,
+    out_values: np.ndarray,
+) -> None:
+    """Put each cell where its row has got to, as a counting sort does."""
     for i in range(len(a)):
         at = ends[np.uint32(a[i])]
         ends[np.uint32(a[i])] = at + 1
-        sorted_b[at], sorted_values[at] = b[i], values[i]
-    place = np.full(cols, -1, np.int64)  # where each column last went
+        out_b[at], out_values[at] = b[i], values[i]
+
+
+@kernel
+def sum_within_rows(ends: np.ndarray, b: np.ndarray, values: np.ndarray, cols: int) -> np.ndarray:
+    """Add up each row's cells of equal b, moving them to the front; return how many it keeps."""
+    place, kept = np.full(cols, -1, np.int64), np.empty_like(ends)  # where each column last went
     count = begin = 0
-    for row in range(rows):
+    for row in range(len(ends)):
         row_start = count
         for i in range(begin, ends[row]):
-            column = sorted_b[i]
+            column = b[i]
             at = place[np.uint32(column)]
             if at >= row_start:
-                values[at] += sorted_values[i]
+                values[at] += values[i]
             else:
-                a[count], b[count], values[count] = row, column, sorted_values[i]
+                b[count], values[count] = column, values[i]
                 place[np.uint32(column)] = count
                 count += 1
-        begin = ends[row]
-    return count
+        begin, kept[row] = ends[row], count - row_start
+    return kept
 
 
 @kernel

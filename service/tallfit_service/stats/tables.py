@@ -18,6 +18,9 @@ class Cells(NamedTuple):
     b: np.ndarray  # int32
     values: np.ndarray
 
+    def transposed(self) -> "Cells":
+        return Cells(self.b, self.a, self.values)
+
 
 def room(size: Size) -> Size:
     """Leave space for the levels still to come, so that arrays are seldom copied."""
@@ -56,15 +59,14 @@ class Table:
         if self._dense is not None:
             return Cells(*kernels.table_cells(self._dense))
         if len(self._chunks) > 1:
-            a, b, values = (np.concatenate(arrays) for arrays in zip(*self._chunks, strict=True))
-            self._chunks = []
             rows, columns = self._shape
+            chunks, self._chunks = self._chunks, []
             if rows <= columns:  # sorting by the shorter side scatters to fewer places
-                count = kernels.sum_duplicates(a, b, values, rows, columns)
+                summed = _summed(chunks, rows, columns)
             else:
-                count = kernels.sum_duplicates(b, a, values, columns, rows)
-            self._chunks = [Cells(a[:count].copy(), b[:count].copy(), values[:count].copy())]
-            self._summed = self._held = count
+                chunks = [chunk.transposed() for chunk in chunks]
+                summed = _summed(chunks, columns, rows).transposed()
+            self._chunks, self._summed, self._held = [summed], len(summed.a), len(summed.a)
         return self._chunks[0]
 
     def _hold(self, cells: Cells) -> None:
@@ -82,3 +84,20 @@ class Table:
         else:
             self._dense = np.zeros((rows, columns))
             self._dense[: old.shape[0], : old.shape[1]] = old
+
+
+def _summed(chunks: list[Cells], rows: int, columns: int) -> Cells:
+    """Add up the entries of equal cells in linear time. Empties the list, to free them early."""
+    counts = np.zeros(rows, np.int64)
+    for chunk in chunks:
+        kernels.count_by_row(counts, chunk.a)
+    ends, total = np.cumsum(counts) - counts, int(counts.sum())
+    b, values = np.empty(total, np.int32), np.empty(total)
+    while chunks:
+        chunk = chunks.pop(0)
+        kernels.place_by_row(ends, *chunk, b, values)
+    del chunk
+    kept = kernels.sum_within_rows(ends, b, values, columns)
+    for array in (b, values):
+        array.resize(kept.sum(), refcheck=False)  # in place
+    return Cells(np.arange(rows, dtype=np.int32).repeat(kept), b, values)

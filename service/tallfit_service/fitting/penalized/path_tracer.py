@@ -43,7 +43,7 @@ class Allowance:
     def of(cls, problem: Problem, columns: int, sets: int) -> "Allowance":
         budget = allowed_bytes(problem)
         cells = max(budget // (3 * _CELL_BYTES), min(budget // 8, _SMALL_CELLS))
-        pinned = 3 * budget // 5 - 8 * _SET_VECTORS * columns * sets
+        pinned = 2 * budget // 5 - 8 * _SET_VECTORS * columns * sets
         design = problem.design
         rows = problem.passes.rows * (8 * (design.layout.width + 3) + 4 * len(design.factors))
         spare = max(pinned - rows, 0) if not design.layout.multi else 0

@@ -10,19 +10,21 @@ from dataclasses import replace
 from pathlib import Path
 
 from jobs import JOBS, first_rows
-from measure import PeakMemory, decode_seconds, into_page_cache, timed
-
-REPEATS, ENOUGH_SECONDS = 3, 16  # the best of three runs, or of as many as fit in this time
+from measure import PeakMemory, decode_seconds, into_page_cache, times_of
 
 
 def repeated(call):
-    runs = []
+    """Return the best time and the peak memory, and the last result."""
+    last = []
+
+    def run():
+        last.clear()  # a result may hold all the rows
+        last.append(call())
+        print("timed", flush=True)
+
     with PeakMemory() as peak:
-        while len(runs) < REPEATS and sum(seconds for seconds, _ in runs) < ENOUGH_SECONDS:
-            runs = [(seconds, None) for seconds, _ in runs]  # a result may hold all the rows
-            runs.append(timed(call))
-            print("timed", flush=True)
-    return {"seconds": min(seconds for seconds, _ in runs), "peak_gb": peak.value}, runs[-1][1]
+        times = times_of(run)
+    return {"seconds": min(times), "peak_gb": peak.value}, last[0]
 
 
 def time_peer(job, name, folder):

@@ -37,6 +37,17 @@ def timed(call):
     return time.perf_counter() - start, result
 
 
+def times_of(call):
+    """Time a call at least three times and for three seconds, but stop after 16 seconds.
+
+    A machine's speed comes and goes, and a few runs of a short job may all miss it.
+    """
+    times = []
+    while (len(times) < 3 or sum(times) < 3) and sum(times) < 16:
+        times.append(timed(call)[0])
+    return times
+
+
 def best_of(repeats, call):
     return min(timed(call)[0] for _ in range(repeats))
 
@@ -69,7 +80,7 @@ def decode_seconds(files, columns):
             pass
 
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
-        return best_of(2, lambda: list(pool.map(read, files)))
+        return min(times_of(lambda: list(pool.map(read, files))))
 
 
 def report(checks: dict[str, bool]) -> bool:

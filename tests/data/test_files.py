@@ -232,3 +232,22 @@ def test_values_that_cannot_be_used_as_they_stand(client, tmp_path, values, word
 def test_large_unsigned_levels_do_not_wrap_beside_signed_ones(client, tmp_path):
     write(tmp_path, {"c": pa.array([2**64 - 1], pa.uint64()), "y": [1]}, {"c": [-1], "y": [2]})
     assert "2**63" in refusal(client.fit, tmp_path, "y ~ C(c)")
+
+
+def test_nulls_and_nans_are_counted_alike_where_they_share_rows(client, tmp_path):
+    row = np.arange(len(FRAME))
+    frame = FRAME.assign(x=FRAME.x.mask(row % 2 == 0), y=FRAME.y.mask(row % 3 == 0))
+    frame = frame.assign(g=FRAME.g.mask(row % 5 == 0))
+    with_nans = pa.table(frame).drop(["x"]).append_column("x", pa.array(frame.x.to_numpy()))
+    assert with_nans["x"].null_count == 0
+    for name, rows in {"nulls": frame, "nans": with_nans}.items():
+        model = client.fit(write(tmp_path / name, rows), "y ~ x + z + g")
+        assert_same_fit(model, reference("y ~ x + z + g", frame.dropna()))
+        (message,) = model.notices
+        assert all(f"{c} ({frame[c].isna().sum():,})" in message for c in "xyg"), message
+
+
+def test_files_may_hold_their_text_in_other_places(client, tmp_path):
+    orders = ["g", "x", "y", "h"], ["x", "h", "g", "y"], ["h", "y", "x", "g"]
+    data = write(tmp_path, *(part[o] for part, o in zip(split(FRAME, 3), orders, strict=True)))
+    assert_same_fit(client.fit(data, "y ~ x + g", cache=False), reference("y ~ x + g", FRAME))

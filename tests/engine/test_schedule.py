@@ -37,13 +37,13 @@ def note(name):
 
 
 @pytest.mark.parametrize("leaves", [1, 2, 4, 7, 15, 63, 64])
-@pytest.mark.parametrize(("result_bytes", "most"), [(0, 4), (1 << 30, 2)])
-def test_a_tree_keeps_the_order_and_merges_few_at_once(leaves, result_bytes, most):
+@pytest.mark.parametrize("most", [4, 2])
+def test_a_tree_keeps_the_order_and_merges_few_at_once(leaves, most):
     def merge(*parts):
         assert 2 <= len(parts) <= most
         return [leaf for part in parts for leaf in part]
 
-    tree = Tree(merge, result_bytes)
+    tree = Tree(merge, most)
     for leaf in range(leaves):
         tree.push([leaf])
     assert tree.root() == list(range(leaves))

@@ -104,3 +104,14 @@ def test_columns_turn_into_rows_at_any_size(width, rows):
     dense, centre = np.split(np.random.default_rng(0).normal(size=(width, rows + 1)), [rows], 1)
     expected = np.c_[(dense - centre).T, np.ones(rows)]
     assert np.array_equal(centred_rows(dense, centre.ravel()), expected)
+
+
+@seeded(60)
+@given(width=st.integers(1, 18), rows=st.integers(1, 400), weighted=st.booleans())
+def test_the_gram_matrix_is_right_wherever_its_tiles_end(width, rows, weighted):
+    random = np.random.default_rng(rows)
+    dense, w = random.normal(size=(width, rows)), random.exponential(size=rows) ** weighted
+    total = MomentsAccumulator(Layout(width, ()))
+    total.add(Batch(dense, np.empty((0, rows), np.int32), (), w if weighted else None))
+    z = np.r_[dense - np.average(dense, axis=1, weights=w)[:, None], np.ones((1, rows))]
+    assert_allclose(total.finish().gram, (z * w) @ z.T, 1e-12, 1e-11)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-from pyarrow import compute, csv, dataset, fs, parquet
+from pyarrow import csv, parquet
 
 from tallfit.errors import InvalidArgument, suggestion
 
@@ -37,19 +37,35 @@ def read(
     try:
         if {".csv", ".tsv"} & {suffix.lower() for suffix in path.suffixes}:
             return _read_csv(path, inputs)
-        data = parquet.ParquetDataset(path, filesystem=fs.LocalFileSystem())
-        if keys := data.partitioning and data.partitioning.schema:
-            fields = [f.with_type(pa.string()) if inputs.get(f.name) == "text" else f for f in keys]
-            hive = dataset.partitioning(pa.schema(fields), flavor="hive")
-            data = parquet.ParquetDataset(path, filesystem=fs.LocalFileSystem(), partitioning=hive)
-        used = [name for name in data.schema.names if _spelling(name, inputs) in inputs]
+        names, read_columns = _open_folder(path, inputs) if path.is_dir() else _open_file(path)
+        used = [name for name in names if _spelling(name, inputs) in inputs]
         complete = used and set(needed) <= {_spelling(name, inputs) for name in used}
-        return data.read(used if complete else None)  # the server suggests what was meant
+        return read_columns(used if complete else None)  # the server suggests what was meant
     except pa.ArrowException as error:
         raise InvalidArgument(f"Cannot read {path}: {error}", "BAD_ROWS", "rows") from None
 
 
+def _open_file(path: Path) -> tuple[list[str], Callable[..., pa.Table]]:
+    file = parquet.ParquetFile(pa.OSFile(str(path)))
+    return file.schema_arrow.names, file.read
+
+
+def _open_folder(
+    path: Path, inputs: Mapping[str, str]
+) -> tuple[list[str], Callable[..., pa.Table]]:
+    from pyarrow import dataset, fs  # which imports pandas, if that is installed
+
+    data = parquet.ParquetDataset(path, filesystem=fs.LocalFileSystem())
+    if keys := data.partitioning and data.partitioning.schema:
+        fields = [f.with_type(pa.string()) if inputs.get(f.name) == "text" else f for f in keys]
+        hive = dataset.partitioning(pa.schema(fields), flavor="hive")
+        data = parquet.ParquetDataset(path, filesystem=fs.LocalFileSystem(), partitioning=hive)
+    return data.schema.names, data.read
+
+
 def _read_csv(path: Path, inputs: Mapping[str, str]) -> pa.Table:
+    from pyarrow import compute  # slow to import
+
     def kind(name: str) -> str | None:
         return inputs.get(_spelling(name if name in inputs else name.strip(), inputs))
 

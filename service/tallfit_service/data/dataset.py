@@ -127,7 +127,7 @@ class Dataset:
         """Where each shape stores the columns of each identity."""
         found: dict[_Shape, dict[str, list[int]]] = {}
         for shape, names in self._spellings.items():
-            found[shape] = positions = {}
+            positions = found.setdefault(shape, {})
             for position, name in enumerate(names):
                 positions.setdefault(self.identity(name), []).append(position)
         return found

@@ -29,11 +29,11 @@ def _copy(address: int, first: int, kind: type, picks: np.ndarray, target: np.nd
     if len(picks):
         for i in range(len(target)):
             target[i] = value = source[np.uint64(picks[i])]
-            finite &= abs(np.float64(value)) < np.inf
+            finite &= abs(value) < np.inf
     else:
         for i in range(len(target)):
             target[i] = value = source[i]
-            finite &= abs(np.float64(value)) < np.inf
+            finite &= abs(value) < np.inf
     return finite
 
 

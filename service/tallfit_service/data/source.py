@@ -25,7 +25,9 @@ from tallfit_service.data.roots import is_s3
 from tallfit_service.data.storage import Changed, Entry, Stamp, T
 from tallfit_service.errors import Aborted, InvalidArgument
 
-_BUFFER_BYTES = 64 << 10  # per column; without a buffer Arrow holds whole column chunks
+# For each column, on disk and on S3. With no buffer Arrow holds whole column chunks; on disk, what
+# is in one beyond a page's header is only copied twice.
+_BUFFER_BYTES = 16 << 10, 64 << 10
 _TRAILER = 8  # the footer's length and the magic bytes
 _LIKELY_FOOTER = 8 << 10, 64 << 10  # on disk, and on S3
 _SMALL_FILE = 128 << 10, 512 << 10  # one read of all of it is quicker than several of its parts
@@ -93,7 +95,7 @@ class RemoteSource:
         together, unfiltered = _together(spans, whole), len(spans) == self.metadata.num_row_groups
         self.ranged.plan(spans, together, start_on_upcoming if unfiltered else None)
         # Unbuffered, Arrow decodes our bytes in place.
-        return parse(self.file, coded, _BUFFER_BYTES if together else 0, self.metadata)
+        return parse(self.file, coded, _BUFFER_BYTES[True] if together else 0, self.metadata)
 
 
 def _together(spans: Plan, whole: bool) -> bool:
@@ -155,7 +157,7 @@ def open_rows(file: Planned, upcoming: Sequence[Planned] = ()) -> Iterator[Sourc
             yield _whole(_tail(file))
         else:
             with disk.open_file(file.path, file.stamp) as native:
-                yield Source(native, _BUFFER_BYTES)
+                yield Source(native, _BUFFER_BYTES[False])
 
 
 @contextmanager

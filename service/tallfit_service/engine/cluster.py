@@ -13,10 +13,10 @@ from tallfit_service.engine import embedded, nodes
 from tallfit_service.engine.link import Link
 from tallfit_service.engine.process import tune_process
 from tallfit_service.engine.session import Session
-from tallfit_service.engine.tasks import PROGRESS_TOPIC
 from tallfit_service.errors import Unavailable
 
 CONNECT_SECONDS = 10
+PROGRESS_TOPIC = "tallfit-progress"
 
 
 class Cluster:

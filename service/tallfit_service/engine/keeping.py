@@ -74,10 +74,9 @@ def reduce_units(
     first: int,
     tasks: Sequence[Sequence[Unit]],
     keeping: Keeping[S],
-    result_bytes: int,
 ) -> Tally[S]:
     """Do several tasks, and merge them just as the cluster would: the cache changes no bit."""
-    tree = Tree(partial(merge_tallies, work), result_bytes)  # type: ignore[arg-type]
+    tree = Tree(partial(merge_tallies, work), work.fan_in)  # type: ignore[arg-type]
     for number, units in enumerate(tasks, first):
         tree.push(_Task(work, keeping, Heartbeat(name, number), units).run())  # type: ignore[arg-type]
     return tree.root()  # type: ignore[return-value]

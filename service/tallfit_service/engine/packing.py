@@ -14,6 +14,7 @@ import pyarrow as pa
 from tallfit_service.design import arrow
 from tallfit_service.design.encoder import RowCounts
 from tallfit_service.design.signature import Signature
+from tallfit_service.model.packing import framed, padded, unframed
 from tallfit_service.stats.batch import Block, Layout
 from tallfit_service.stats.census import Census
 from tallfit_service.stats.margins import Margins
@@ -41,17 +42,13 @@ class Packed:
         self.arrays: list[np.ndarray] = []
         self._layouts: dict[Layout, int] = {}  # every fold and group has the same
         self._array_bytes = 0
-        text = json.dumps(self._outline(value), separators=(",", ":")).encode()
-        self._text = text + b" " * (-len(text) % 8)
-        self.nbytes = 8 + len(self._text) + self._array_bytes + _CHECKSUM_BYTES
+        self._text = json.dumps(self._outline(value), separators=(",", ":")).encode()
+        self.nbytes = 8 + padded(len(self._text)) + self._array_bytes + _CHECKSUM_BYTES
 
     def pieces(self, name: str) -> Iterator[bytes | memoryview]:
         """The checksum covers the name too, so that no entry can pass for another."""
         checksum = hashlib.sha256(name.encode())
-        pieces: list[Any] = [len(self._text).to_bytes(8, "little"), self._text]
-        for array in self.arrays:
-            pieces += [array.reshape(-1).view(np.uint8).data, bytes(-array.nbytes % 8)]
-        for piece in pieces:
+        for piece in framed(self._text, self.arrays):
             checksum.update(piece)
             yield piece
         yield checksum.digest()
@@ -63,8 +60,8 @@ class Packed:
             return value
         if isinstance(value, np.ndarray):
             start = self._array_bytes
-            self.arrays.append(np.ascontiguousarray(value))
-            self._array_bytes += value.nbytes + -value.nbytes % 8
+            self.arrays.append(value)
+            self._array_bytes += padded(value.nbytes)
             return ["array", value.dtype.str, value.shape, start]
         if isinstance(value, np.generic):
             return value.item()
@@ -88,9 +85,8 @@ def unpack(data: bytes, name: str) -> Any:
     checksum.update(body)
     if checksum.digest() != data[-_CHECKSUM_BYTES:]:
         raise Damaged
-    end = 8 + int.from_bytes(body[:8], "little")
     # A copy, as Numba would compile each kernel again for arrays that are read-only.
-    memory = np.frombuffer(body[end:], np.uint8).copy()
+    text, memory = unframed(np.frombuffer(body, np.uint8).copy())
     layouts: list[Layout] = []
 
     def build(outline: Any) -> Any:
@@ -114,4 +110,4 @@ def unpack(data: bytes, name: str) -> Any:
             layouts.append(record)
         return record
 
-    return build(json.loads(bytes(body[8:end])))
+    return build(json.loads(text))

@@ -1,6 +1,5 @@
 """Passes over the rows of one fit. Every statistic is computed by `Passes.run`."""
 
-import sys
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,11 +9,9 @@ from math import ceil
 from typing import Any, TypeVar
 
 from tallfit_service.data.dataset import File
-from tallfit_service.data.footers import Footer, read_footers
 from tallfit_service.data.fragments import Fragment
 from tallfit_service.data.fragments import cut as cut_files
 from tallfit_service.data.reader import Scan
-from tallfit_service.data.storage import Entry
 from tallfit_service.design.design import Design
 from tallfit_service.design.levels import Levels
 from tallfit_service.design.limits import WidthLimit
@@ -40,23 +37,12 @@ from tallfit_service.engine.units import in_tasks
 from tallfit_service.progress import Monitor, Progress
 from tallfit_service.stats.accumulator import Accumulator, S
 
-_FOOTERS_PER_TASK = 250
 _FEW_ROWS = 100_000
 _SHUFFLED_BYTES = 256 << 20  # decoded, for each thread's few tasks
 _SAMPLED_GROUPS = 16
 _MERGED = Handle(("merged", 0), None)  # stands for a task whose result is in an earlier one's
 
 T = TypeVar("T")
-
-
-def footers_of(paths: list[Entry], cluster: Cluster, monitor: Monitor) -> list[Footer]:
-    if len(paths) <= _FOOTERS_PER_TASK:
-        return read_footers(paths)
-    with Schedule(cluster, monitor.check) as schedule:
-        starts = range(0, len(paths), _FOOTERS_PER_TASK)
-        chunks = [paths[start : start + _FOOTERS_PER_TASK] for start in starts]
-        futures = [schedule.submit(read_footers, chunk) for chunk in chunks]
-        return [footer for chunk in schedule.results(futures) for footer in chunk]
 
 
 class Passes:
@@ -177,13 +163,13 @@ class Passes:
         work, tally = self._work(design, reading or len(tasks), start, None, limit), None
         try:
             with self._pass(work, len(tasks), progress) as (schedule, shared, meter):
-                tree, nbytes = _tree(schedule, shared, work), _result_bytes(work)
+                tree = _tree(schedule, shared, work)
                 for run in reuse.runs(tasks, self._threads):
                     schedule.make_room()
                     rows = {number: sum(unit.rows for unit in tasks[number]) for number in run}
                     arguments = shared, schedule.name, run.start, tasks[run.start : run.stop]
                     done = partial(meter.record_all, rows)
-                    tree.push(schedule.submit(reduce_units, *arguments, keeping, nbytes, then=done))
+                    tree.push(schedule.submit(reduce_units, *arguments, keeping, then=done))
                     for _ in run[1:]:
                         tree.push(_MERGED)
                 tally = schedule.result(tree.root())
@@ -214,7 +200,7 @@ class Passes:
             return finish(self.run(design, start, levels=levels, progress=progress).value)
         # A task's result may be as large as its rows, so tasks are kept small.
         decoded = 8 * design.layout.width * self.rows
-        threads = max(self._threads, decoded // (_SHUFFLED_BYTES))
+        threads = max(self._threads, decoded // _SHUFFLED_BYTES)
         tasks = self._cut(len(design.columns), threads)
         work = self._work(design, len(tasks), start, levels, WidthLimit())
         with self._pass(work, len(tasks), progress) as (schedule, shared, meter):
@@ -294,14 +280,7 @@ def _tree(schedule: Schedule, shared: Any, work: Work[Any]) -> Tree:
             return parts[0]
         return schedule.submit(merge_tallies, shared, *parts, priority=1)
 
-    return Tree(merge, _result_bytes(work))
-
-
-def _result_bytes(work: Work[Any]) -> int:
-    if work.design.absorbed and work.levels is None:  # their tables are as yet of unknown size
-        return sys.maxsize
-    width = work.design.layout.width
-    return 8 * width * (width + sum(map(len, work.levels or ())))  # at a guess
+    return Tree(merge, work.fan_in)
 
 
 def _thin(tasks: list[list[Fragment]], rows: int, threads: int) -> tuple[list[list[Fragment]], int]:

@@ -22,7 +22,6 @@ from tallfit_service.engine.cluster import Cluster
 from tallfit_service.errors import ResourceExhausted, TallfitError, Unavailable
 
 FAN_IN = 4
-_LARGE_BYTES = 16 << 20  # results this large are merged in pairs, so that fewer are held
 STALL_SECONDS = 60  # to wait with no worker, or with a task on a paused one
 _WAIT_SECONDS = 0.05
 # Named as text: a worker without tallfit must be able to read its task, in order to fail it.
@@ -207,8 +206,8 @@ class Tree:
     Results are let go once merged: at most a few per level are held.
     """
 
-    def __init__(self, merge: Callable[..., Handle], result_bytes: int = 0) -> None:
-        self._merge, self._fan_in = merge, 2 if result_bytes > _LARGE_BYTES else FAN_IN
+    def __init__(self, merge: Callable[..., Handle], fan_in: int = FAN_IN) -> None:
+        self._merge, self._fan_in = merge, fan_in
         self._levels: list[list[Handle]] = []
 
     def push(self, handle: Handle, depth: int = 0) -> None:

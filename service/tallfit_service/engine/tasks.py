@@ -21,13 +21,15 @@ from tallfit_service.design.levels import Labels, Levels
 from tallfit_service.design.limits import WidthLimit
 from tallfit_service.design.rows import Rows
 from tallfit_service.engine import pins
+from tallfit_service.engine.cluster import PROGRESS_TOPIC
 from tallfit_service.engine.process import return_memory, tune_process
+from tallfit_service.engine.schedule import FAN_IN
 from tallfit_service.errors import Aborted, Cancelled, TallfitError
 from tallfit_service.stats.accumulator import Accumulator, S
 from tallfit_service.stats.batch import Batch
 
-PROGRESS_TOPIC = "tallfit-progress"
 _PROGRESS_SECONDS = 0.5
+_LARGE_BYTES = 16 << 20
 _CROWDING_BYTES = 128 << 20  # a merge of this much is the peak of a pass
 
 Adjustment = Callable[[Batch, Rows], Batch]  # given the raw rows that the batch was made from
@@ -46,6 +48,14 @@ class Work(Generic[S]):
     adjustments: Sequence[Adjustment] = ()
     pins: str | None = None  # keep the encoded batches under this name
     pin_bytes: int = 0
+
+    @property
+    def fan_in(self) -> int:
+        """How many results a merge takes: two if they may be large, so that fewer are held."""
+        width = self.design.layout.width
+        nbytes = 8 * width * (width + sum(map(len, self.levels or ())))
+        has_unknown_tables = self.design.absorbed and self.levels is None
+        return 2 if has_unknown_tables or nbytes > _LARGE_BYTES else FAN_IN
 
 
 @dataclass(frozen=True)

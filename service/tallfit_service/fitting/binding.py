@@ -18,7 +18,7 @@ from tallfit_service.design.expression import (
 from tallfit_service.design.formula import Term, parse_formula
 from tallfit_service.design.parser import parse_expression
 from tallfit_service.design.typecheck import fix_dates
-from tallfit_service.engine.passes import footers_of
+from tallfit_service.engine.planning import footers_of
 from tallfit_service.errors import InvalidArgument
 from tallfit_service.fitting.context import Context
 from tallfit_service.fitting.methods import METHODS

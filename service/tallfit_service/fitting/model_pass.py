@@ -9,7 +9,8 @@ from tallfit_service.design.expression import Expression
 from tallfit_service.design.parser import parse_expression
 from tallfit_service.design.typecheck import fix_dates
 from tallfit_service.design.types import Kind
-from tallfit_service.engine.passes import Passes, footers_of
+from tallfit_service.engine.passes import Passes
+from tallfit_service.engine.planning import footers_of
 from tallfit_service.engine.tasks import Adjustment, Tally
 from tallfit_service.fitting.context import Context
 from tallfit_service.model.model import Model

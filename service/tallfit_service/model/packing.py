@@ -1,7 +1,7 @@
 """Named arrays end to end in one run of bytes, each padded to a multiple of eight."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from math import prod
 from typing import Any
 
@@ -19,6 +19,10 @@ def padding(size: int) -> bytes:
     return bytes(-size % 8)
 
 
+def padded(size: int) -> int:
+    return size + -size % 8
+
+
 def layout_of(arrays: Mapping[str, np.ndarray]) -> Layout:
     return [(name, array.dtype.str, array.shape) for name, array in arrays.items()]
 
@@ -33,7 +37,7 @@ def arrays_in(data: np.ndarray, layout: Layout) -> dict[str, np.ndarray]:
         if name in arrays or at + size > len(data):
             raise ValueError(f"the array {name!r} is repeated or cut short")
         arrays[name] = data[at : at + size].view(_DTYPES[dtype]).reshape(shape)
-        at += size + -size % 8
+        at += padded(size)
     if at != len(data):
         raise ValueError("some bytes belong to no array")
     return arrays
@@ -45,14 +49,26 @@ def parse_json(text: bytes) -> Any:
     return json.loads(text.decode())
 
 
+def framed(text: bytes, arrays: Iterable[np.ndarray]) -> Iterator[bytes | memoryview]:
+    """Yield the length of a header, that header, and the arrays' own memory."""
+    yield len(text).to_bytes(8, "little") + text + padding(len(text))
+    for array in arrays:
+        yield np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+        yield padding(array.nbytes)
+
+
+def unframed(data: np.ndarray) -> tuple[bytes, np.ndarray]:
+    """Return the header, and the bytes of the arrays."""
+    end = 8 + int.from_bytes(data[:8].tobytes(), "little")
+    return data[8:end].tobytes(), data[padded(end) :]
+
+
 def pack(model: Artifact) -> bytes:
-    """Return the length of a JSON header, that header, and the arrays."""
     text = json.dumps([model.header, layout_of(model.arrays)]).encode()
-    parts = len(text).to_bytes(8, "little"), text, *(a.tobytes() for a in model.arrays.values())
-    return b"".join(part + padding(len(part)) for part in parts)
+    return b"".join(framed(text, model.arrays.values()))
 
 
 def unpack(data: np.ndarray) -> Artifact:
-    end = 8 + int.from_bytes(data[:8].tobytes(), "little")
-    header, layout = parse_json(data[8:end].tobytes())
-    return Artifact(header, arrays_in(data[end + -end % 8 :], layout))
+    text, arrays = unframed(data)
+    header, layout = parse_json(text)
+    return Artifact(header, arrays_in(arrays, layout))

@@ -212,10 +212,12 @@ class Batch:
         """Add (X - centre)' vector to `out`, with a centre only for the dense rows."""
         kernels.add_dense_products(self.dense, centre, vector, out)
         for start, block in zip(layout.starts(self.sizes), layout.blocks, strict=False):
-            rows, codes, values = self.entries(block)
-            kernels.add_at(
-                out[start:], codes, vector[rows] if values is None else vector[rows] * values
-            )
+            self.add_by_level(block, vector, out[start:])
+
+    def add_by_level(self, block: Block, vector: np.ndarray, out: np.ndarray) -> None:
+        """Add the product of each of a block's columns with `vector` to `out`."""
+        rows, codes, values = self.entries(block)
+        kernels.add_at(out, codes, vector[rows] if values is None else vector[rows] * values)
 
 
 def aligned_empty(shape: tuple[int, ...]) -> np.ndarray:

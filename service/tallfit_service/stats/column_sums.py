@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from tallfit_service.stats import kernels
 from tallfit_service.stats.accumulator import Relabel
 from tallfit_service.stats.batch import Batch, Layout
 
@@ -29,8 +28,7 @@ class ColumnSums:
         self._sums[0] += weights.sum()
         self._sums[1] += batch.dense @ weights
         for block, sums in zip(self._layout.blocks, self._sums[2:], strict=True):
-            rows, codes, x = batch.entries(block)
-            kernels.add_at(sums, codes, weights[rows] if x is None else weights[rows] * x)
+            batch.add_by_level(block, weights, sums)
 
     def absorb(
         self, other: list[np.ndarray], relabel: Relabel | None, sizes: tuple[int, ...]

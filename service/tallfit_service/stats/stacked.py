@@ -25,7 +25,7 @@ class Stacked(NamedTuple):
         sums = np.empty((0, used))
         found = {}
         for group, (rows, logs) in enumerate(self.counts.tolist()):
-            shift, gram = self.shifts[group], symmetric(self.grams[group, :used, :used])
+            shift, gram = self.shifts[group], symmetric(self.grams[group, :used, :used].copy())
             found[group, -1] = Moments(layout, sizes, rows, logs, shift, gram, sums, {})
         return found
 

@@ -24,7 +24,7 @@ def repeated(call):
 
     with PeakMemory() as peak:
         times = times_of(run)
-    return {"seconds": min(times), "peak_gb": peak.value}, last[0]
+    return {"seconds": min(times), "first": times[0], "peak_gb": peak.value}, last[0]
 
 
 def time_peer(job, name, folder):

@@ -118,7 +118,8 @@ def _kernel(method, learner, centres, **options):
     options |= {"standardize": False, "test": "{} > {}".format(*penalized.HELD_OUT)}
     peers = {"sklearn": partial(penalized.nystroem, centres=centres, learner=learner)}
     title, formula = f"{method}, {centres:,} centres, 1M x 8", f"{_CURVED} ~ {terms(8)}"
-    return Job(title, "path", 8, [], peers, 2, 2, options, "y", formula, None, no_worse_test_error)
+    more = {"memory_gb": 2, "options": options, "formula": formula, "agrees": no_worse_test_error}
+    return Job(title, "path", 8, [], peers, **more)
 
 
 def _fixed(method, penalty, q=None, **options):
@@ -144,7 +145,7 @@ def _by_formula(title, data, numbers, categories, right, absorbed=None, **more):
 # fmt: off
 STANDARD = {
     "dense": Job("least squares, 10M x 50", "dense", 50, [], _ON_NUMBERS, 2.5),
-    "dense-spark": Job("the same, beside a cluster's tool", "dense", 50, [],
+    "dense-spark": Job("least squares, 10M x 50", "dense", 50, [],
                        _of(unpenalized.spark), 20),
     "logs": Job("least squares, 20M rows, 1,311 levels", "logs", 8, _LOGS, _ON_LEVELS, 10),
     "logistic": _glm("binomial", "click", goal=4),

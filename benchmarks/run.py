@@ -76,7 +76,8 @@ def compare(name: str, job: Job, args: argparse.Namespace) -> dict[str, dict]:
 def verdict(job: Job, rows: dict[str, dict]) -> bool:
     for contender, row in rows.items():
         if "seconds" in row:
-            print(f"  {contender:24}{row['seconds']:8.2f} s {row['peak_gb']:6.2f} GB")
+            measured = "{seconds:8.2f} s {peak_gb:6.2f} GB; at first {first:.2f} s".format(**row)
+            print(f"  {contender:24}{measured}")
         else:
             print(f"  {contender:24}{row.get('failure') or f'''over {row['over']:.0f} s'''}")
     if "seconds" not in (ours := rows["tallfit"]):

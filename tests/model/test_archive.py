@@ -142,3 +142,10 @@ def test_a_header_that_no_reply_could_hold_is_never_stored(client, exported, tmp
     with pytest.raises(tallfit.InvalidArgument, match="damaged"):
         client.import_model(tmp_path / "crafted", name="crafted")
     assert "crafted" not in [model.name for model in client.list_models()]
+
+
+@pytest.mark.parametrize("method", ["kernel_ridge", "gaussian_process", "svr"])
+def test_a_kernel_model_with_no_intercept_can_be_imported(client, sales, tmp_path, method):
+    model = client.fit(sales, "y ~ x - 1", method=method, sigma=1, penalty=0.1, centres=10)
+    copy, new = client.import_model(model.export(tmp_path / "model")), {"x": [-1.0, 0.5]}
+    assert copy.predict(new) == model.predict(new)

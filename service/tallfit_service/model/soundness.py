@@ -160,10 +160,8 @@ def _single(stored: Artifact, arrays: _Arrays, design: Design) -> None:
         _require(np.isfinite(arrays.take(name, _FLOAT, size)).all(), f"{name} is not finite")
     for factor in {m for block in design.layout.blocks for m in design.members(block.factor)}:
         arrays.take(f"shares/{factor}", _FLOAT, coding.sizes[factor])
-    _require(
-        header.coefficients == (1 if header.kernel else columns + has_intercept(design.recipe)),
-        "it miscounts its coefficients",
-    )
+    listed = has_intercept(design.recipe) + (0 if header.kernel else columns)
+    _require(header.coefficients == listed, "it miscounts its coefficients")
     _require(bool(header.inference) != bool(header.no_inference), "its inference is missing")
     _unused(header, design)
     _tables(header, arrays)

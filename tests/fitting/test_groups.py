@@ -81,3 +81,15 @@ def test_rows_and_questions_with_no_group(client, data):
 def test_an_id_is_refused_as_a_group(client, tmp_path):
     data = write(tmp_path, {"i": np.arange(150_000), "y": np.ones(150_000)})
     assert "100,000" in refusal(client.fit, data, "y ~ 1", by="i")
+
+
+def test_a_statistic_that_the_first_group_lacks_is_listed_for_the_others(client, tmp_path):
+    frame = FRAME[FRAME.shop < 2].assign(y=lambda f: f.y.where(f.shop == 1, 1.0))
+    table = client.fit(write(tmp_path, frame), "y ~ x", by="shop").details("groups")
+    expected = reference("y ~ x", frame[frame.shop == 1]).rsquared
+    assert table["r_squared"].to_pylist() == [None, pytest.approx(expected)]
+
+
+def test_a_refit_that_turns_diagnosis_off_keeps_its_groups(client, data):
+    model = client.fit(data, "y ~ x", by="shop")
+    assert model.refit(diagnose=False).coefficients == pytest.approx(model.coefficients)

@@ -106,7 +106,7 @@ def check_options(given: Mapping[str, Any], absorbs: bool) -> None:
         others = ", ".join(other for other, known in METHODS.items() if option in known.options)
         _refuse(option, f"{option} does not apply to the method {name}, only to: {others}.")
     for a, b in _CLASHES:
-        if all(given.get(name, False) is not False for name in (a, b)):
+        if {a, b} <= _turned_on(given):
             _refuse(b, f"Give {a} or {b}, not both.")
     if family != "gaussian":
         if not method.families:
@@ -145,12 +145,18 @@ def overridden(stored: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[
     """
     given = {name: value for name, value in overrides.items() if value is not None}
     dropped = {"resurvey", *overrides}
-    dropped |= {other for pair in _CLASHES if set(pair) & set(given) for other in pair}
+    turned_on = _turned_on(given)
+    dropped |= {other for pair in _CLASHES if turned_on & set(pair) for other in pair}
     if method := METHODS.get(given.get("method", "")):
         dropped |= set(stored) - EVERYWHERE - method.options
     if given.get("criterion") in _WITHOUT_FOLDS:
         dropped |= FOLD_OPTIONS - ({"fold_by"} if {"test", "inference"} & set(stored) else set())
     return {name: value for name, value in stored.items() if name not in dropped} | given
+
+
+def _turned_on(given: Mapping[str, Any]) -> set[str]:
+    """An option that is set to False clashes with no other."""
+    return {name for name, value in given.items() if value is not False}
 
 
 def _refuse(field: str, message: str) -> NoReturn:

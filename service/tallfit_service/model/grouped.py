@@ -60,7 +60,7 @@ def save_groups(
         "rows": rows,
     }
     for name in _LISTED:
-        if name in fitted[0]["statistics"]:
+        if any(name in statistics for statistics in found):
             table[name] = np.array([statistics.get(name, np.nan) for statistics in found], float)
     table["failure"] = [model if isinstance(model, str) else "" for model in models]
     arrays = {f"shard/{k}": np.frombuffer(shard, np.uint8) for k, shard in enumerate(shards)}

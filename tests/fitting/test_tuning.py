@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from datasets import reference, refusal, shop, split, write
 from numpy.testing import assert_allclose
+from scipy.optimize import lsq_linear
 from sklearn.linear_model import Lasso
 
 import tallfit
@@ -162,3 +163,33 @@ def test_components_of_unscaled_columns_keep_their_digits(client, tmp_path):
 def test_a_level_that_only_the_test_rows_have_is_not_predicted(client, data):
     model = client.fit(data, "y ~ x + g", method="stepwise", test="g == 'red'")
     assert model.predict({"x": [0.0, 0.0], "g": ["blue", "red"]})["prediction"].null_count == 1
+
+
+@pytest.mark.parametrize("route", ["gram", "chunked"])
+def test_relaxing_keeps_the_signs(client, tmp_path, route):
+    """The penalty on a lets its near twin b in, which least squares would then make negative."""
+    a, gap, c, noise = np.random.default_rng(0).normal(size=(4, 200))
+    b = a + 0.3 * gap
+    y = 3 * a - 0.5 * b - c + 0.1 * noise
+    model = client.fit(
+        write(tmp_path, {"y": y, "a": a, "b": b, "c": c}),
+        "y ~ a + b + c",
+        method="lasso",
+        penalty=0.05,
+        penalty_factors={"a": 6},
+        signs={"b": "positive"},
+        relax=True,
+        route=route,
+    )
+    lowest = [-np.inf, -np.inf, 0, -np.inf]
+    expected = lsq_linear(np.c_[np.ones(200), a, b, c], y, (lowest, np.inf), method="bvls").x
+    assert list(model.coefficients.values()) == pytest.approx(expected, abs=1e-7)
+
+
+@pytest.mark.parametrize("method", ["forward", "best_subset", "lars", "pls"])
+@pytest.mark.parametrize("slope", [2, 0])
+def test_cp_finds_a_fit_that_leaves_no_noise(client, tmp_path, method, slope):
+    x, z = np.tile([-1.0, 1.0], 8), np.repeat([-1.0, 1.0], 8)
+    data = write(tmp_path, {"y": 1 + slope * x, "x": x, "z": z})
+    model = client.fit(data, "y ~ x + z", method=method, criterion="cp")
+    assert model.coefficients == pytest.approx({"Intercept": 1, "x": slope, "z": 0})

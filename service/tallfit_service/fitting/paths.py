@@ -28,6 +28,9 @@ from tallfit_service.fitting.unpenalized.ols import least_squares_model
 from tallfit_service.model.artifact import Artifact
 from tallfit_service.model.notice import Notice
 from tallfit_service.model.tables import Table
+from tallfit_service.solvers.curvature import Curvature
+from tallfit_service.solvers.descent import Descent
+from tallfit_service.solvers.penalties import Penalty
 from tallfit_service.solvers.triangular import Compute, cholesky
 from tallfit_service.solvers.triangular_kernels import back_substitute
 from tallfit_service.stats.gram import Gram
@@ -45,6 +48,7 @@ class Path:
     chosen: int | None = None  # overrides the criterion; with neither, the last step is the model
     notices: Sequence[Notice] = ()
     tables: Mapping[str, Table] = field(default_factory=dict)
+    signs: np.ndarray | None = None  # as a Penalty has them; `relax` keeps to them too
 
 
 # Given the path on all rows, a method takes the same steps; if it runs out, its last one repeats.
@@ -69,7 +73,8 @@ def _solve(method: PathMethod, problem: Problem, sample: Sample) -> Artifact:
     problem.notices += [*training.notices(), *path.notices]
     problem.tables |= path.tables
     # The empty model is a candidate, unless the request lists the candidates itself.
-    competes = spec.chooses_step and not (spec.penalties or spec.penalty) and path.chosen is None
+    is_listed = spec.penalties or spec.penalty is not None
+    competes = spec.chooses_step and not is_listed and path.chosen is None
     add_empty = bool(competes and path.coefficients[0].any())
     steps = _steps(problem, training, path, len(path.coefficients), add_empty)
     if spec.tuned_by == "cp":
@@ -122,7 +127,7 @@ def _steps(problem: Problem, training: Training, path: Path, count: int, add_emp
     gram, values = training.gram, dict(path.values)
     scaled = path.coefficients[np.minimum(np.arange(count), len(path.coefficients) - 1)]
     if problem.spec.relax:
-        scaled = _relaxed(training, scaled)
+        scaled = _relaxed(training, scaled, path.signs, problem.compute)
         values.pop("effective_df", None)
     if add_empty:
         scaled = np.pad(scaled, [(1, 0), (0, 0)])
@@ -171,12 +176,20 @@ def _factor(training: Training, columns: np.ndarray) -> np.ndarray:
     return triangle
 
 
-def _relaxed(training: Training, scaled: np.ndarray) -> np.ndarray:
-    """Refit each step's columns by least squares."""
+def _relaxed(
+    training: Training, scaled: np.ndarray, signs: np.ndarray | None, compute: Compute
+) -> np.ndarray:
+    """Refit each step's columns by least squares, within the signs."""
     supports, which = np.unique(scaled != 0, axis=0, return_inverse=True)
     refits = np.zeros(supports.shape)
     for refit, support in zip(refits, supports, strict=True):
-        refit[support] = back_substitute(_factor(training, np.flatnonzero(support)), support.sum())
+        columns = np.flatnonzero(support)
+        refit[columns] = back_substitute(_factor(training, columns), len(columns))
+        if signs is not None and (refit * signs < 0).any():
+            matrix = Curvature(training.cross).take(columns)
+            bounds = replace(Penalty.plain(len(columns)), signs=signs[columns])
+            descent = Descent(matrix, training.target[columns], bounds, compute)
+            refit[columns] = descent.solve(0.0, np.zeros(len(columns)))
     return refits[which]
 
 

@@ -94,10 +94,8 @@ def measure(problem: Problem, steps: Steps, validation: Validation | None) -> di
         else:
             misfit, parameters = np.where(df < n - 1, n * np.log(deviances / n), np.nan), df + 1
         values |= {"aic": misfit + 2 * parameters, "bic": misfit + np.log(n) * parameters}
-        variance = 1.0 if FAMILIES[problem.spec.family].fixed_dispersion else steps.variance
         if problem.spec.tuned_by == "cp":
-            fullest = deviances[-1] / (n - df[-1]) if df[-1] < n else np.nan
-            values["cp"] = deviances / (variance or fullest) - n + 2 * df
+            values["cp"] = deviances / _dispersion(problem, steps, df[-1]) - n + 2 * df
     if validation is not None:
         weights = validation.weights
         values["cv_error"] = error = validation.losses.sum(axis=0) / weights.sum()
@@ -105,6 +103,17 @@ def measure(problem: Problem, steps: Steps, validation: Validation | None) -> di
             spread = weights @ (validation.losses / weights[:, None] - error) ** 2
             values["cv_standard_error"] = np.sqrt(spread / weights.sum() / (len(weights) - 1))
     return {name: np.broadcast_to(value, count) for name, value in values.items()}
+
+
+def _dispersion(problem: Problem, steps: Steps, last_df: float) -> float:
+    """Return the variance of the noise, as Cp takes it; NaN if no residual tells of it."""
+    if FAMILIES[problem.spec.family].fixed_dispersion:
+        return 1.0
+    n, variance = steps.observations, steps.variance
+    if variance is None:
+        variance = steps.deviances[-1] / (n - last_df) if last_df < n else np.nan
+    rounding = 1e-13 * (steps.null_deviance or 1) / n  # all that a perfect fit leaves
+    return float(np.maximum(variance, rounding))
 
 
 def choose(criterion: str, values: Mapping[str, np.ndarray]) -> int:

@@ -82,7 +82,8 @@ def penalized_path(problem: Problem, training: Training, like: Path | None) -> P
             _path(spec, descent, strengths, training.observations, is_fold=like is not None)
         )
     values = {name: np.concatenate([p.values[name] for p in paths]) for name in paths[0].values}
-    return Path(np.concatenate([p.coefficients for p in paths]), values, notices=paths[0].notices)
+    coefficients = np.concatenate([p.coefficients for p in paths])
+    return replace(paths[0], coefficients=coefficients, values=values)
 
 
 def _path(
@@ -119,7 +120,7 @@ def _path(
         coefficients = descent.path(strengths)
         needed = spec.tuned_by in _BY_DF
         values["effective_df"] = _df(descent, strengths, coefficients, needed, is_fold)
-    return Path(coefficients, values, notices=notices)
+    return Path(coefficients, values, notices=notices, signs=penalty.signs)
 
 
 def _df(

@@ -174,14 +174,12 @@ class PathTracer:
         fits[0].trial = rough.point
 
     def _relaxed(self, lane: list[Iterate]) -> list[Iterate]:
-        """Refit each step's columns without the penalty."""
-        plain = Penalty.plain(len(lane[0].point))
+        """Refit each step's columns without the penalty, but within its signs."""
+        plain = replace(Penalty.plain(len(lane[0].point)), signs=lane[0].penalty.signs)
+        selected = [replace(fit.columns, usable=fit.scaled(fit.point) != 0) for fit in lane]
         refits = [
-            Iterate(
-                replace(fit.columns, usable=fit.scaled(fit.point) != 0),
-                *(plain, 0.0, fit.tolerance, fit.point, fit.at),
-            )
-            for fit in lane
+            Iterate(columns, plain, 0.0, fit.tolerance, fit.point, fit.at)
+            for fit, columns in zip(lane, selected, strict=True)
         ]
         self._solver.minimize([Team(list(refits))])
         return refits

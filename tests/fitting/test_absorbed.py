@@ -6,6 +6,8 @@ import pytest
 from datasets import reference, refusal, shop, split, write
 from numpy.testing import assert_allclose
 
+import tallfit
+
 random = np.random.default_rng(2)
 FRAME = shop(1200).assign(
     user=random.integers(0, 90, 1200), site=random.choice([*"abcdefghijkl"], 1200)
@@ -138,3 +140,9 @@ def test_the_effects_can_be_read(client, data):
     expected = reference("y ~ x + C(user) + site", FRAME)
     assert_allclose(fitted + model.coefficients["x"] * FRAME.x, expected.fittedvalues, atol=1e-8)
     assert client.fit(data, "y ~ 1 | user").coefficients == {}
+
+
+def test_a_poisson_anova_is_refused_with_advice_that_can_be_followed(client, tmp_path):
+    model = client.fit(write(tmp_path, shop()), "f ~ x | g", family="poisson")
+    with pytest.raises(tallfit.FailedPrecondition, match="absorbed effects"):
+        model.anova()

@@ -176,7 +176,10 @@ class Inference:
     def anova(self) -> list[AnovaRow]:
         self._need_residuals()
         if "anova" not in self._stored.arrays:
-            message = "The analysis of deviance needs a fit for each term; fit with anova=True."
+            advice = "fit with anova=True"
+            if self._linear.coding.design.absorbed:
+                advice = "with absorbed effects, use drop_one or test instead"
+            message = f"The analysis of deviance needs a fit for each term; {advice}."
             raise FailedPrecondition(message, "NO_ANOVA")
         rows, labels = [], self._linear.coding.design.term_labels
         for term, df, squares, wald in self._stored.arrays["anova"].tolist():

@@ -94,11 +94,11 @@ def save_estimates(
     if spec.diagnose:
         statistics |= diagnose(problem, fit, linear, rows, statistics, scale)
 
-    weight, response = fit.gram.weight, fit.gram.diagonal[fit.gram.response]
+    sd = np.sqrt(fit.diagonal / fit.gram.weight)  # the response's is last
     collinearity = Collinearity.save(
-        np.sqrt(fit.diagonal[:-1] / weight),
+        sd[:-1],
         fit.diagonal[:-1] * solution.variances,
-        np.sqrt(fit.diagonal[-1] / weight) if spec.family == "gaussian" and response else 1.0,
+        sd[-1] if spec.family == "gaussian" and sd[-1] else 1.0,
         None if covariance is classical else classical,
     )
     return problem.save(

@@ -8,7 +8,7 @@ from tallfit import description, evaluation, export, scoring
 from tallfit.connection import Connection
 from tallfit.embedded import EmbeddedService
 from tallfit.job import Job
-from tallfit.messages import build
+from tallfit.messages import build, check_count
 from tallfit.model import Model
 from tallfit.submission import Data, Location, submission
 from tallfit.v1 import fit_pb2, jobs_pb2, models_pb2
@@ -128,6 +128,7 @@ class Client:
 
     def list_jobs(self, limit: int | None = None) -> list[Job]:
         """Newest first."""
+        check_count("limit", limit)
         request = jobs_pb2.ListJobsRequest()
         jobs = self._connection.pages(self._connection.jobs.ListJobs, request, "jobs")
         return [Job(self._connection, job) for job in islice(jobs, limit)]

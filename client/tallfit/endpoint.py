@@ -36,6 +36,9 @@ class Endpoint:
         cert: File | None = None,
         key: File | None = None,
     ) -> None:
+        if not isinstance(address, str):
+            message = f'The address must be "host:port" or "unix:path", not {address!r}.'
+            raise errors.InvalidArgument(message, "BAD_OPTION", "address")
         self.address, self._local = address, is_loopback(address)
         token = _given("token", token).strip()
         if not re.fullmatch(r"[!-~]*", token):

@@ -74,5 +74,6 @@ def from_code(code: int, message: str, reason: str = "", field: str = "") -> Tal
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """Return " Did you mean 'x'?" for the choice closest to a misspelt word, or nothing."""
-    close = difflib.get_close_matches(word.lower(), list(choices), n=1)
-    return f" Did you mean {close[0]!r}?" if close else ""
+    by_fold = {choice.casefold(): choice for choice in choices}
+    close = difflib.get_close_matches(word.casefold(), by_fold, n=1)
+    return f" Did you mean {by_fold[close[0]]!r}?" if close else ""

@@ -20,7 +20,7 @@ def export_model(
 ) -> Path:
     """Write the file whole or not at all, and return its path."""
     path = Path(path).expanduser()
-    if path.exists() and not overwrite:
+    if os.path.exists(path) and not overwrite:
         message = f"{path} exists. To replace it, use overwrite=True."
         raise InvalidArgument(message, "OUTPUT_EXISTS", "path")
     unfinished = path.parent / f".{uuid.uuid4().hex}.tallfit"
@@ -36,7 +36,7 @@ def export_model(
         message = f"Cannot write {path}: {error.strerror}."
         raise InvalidArgument(message, "UNWRITABLE_OUTPUT", "path") from None
     finally:
-        if unfinished.exists():
+        if os.path.exists(unfinished):
             unfinished.unlink()
 
 

@@ -1,6 +1,6 @@
 """A user's rows, in whatever form, as an Arrow table that can be sent in pieces."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import pyarrow as pa
@@ -30,7 +30,9 @@ def _select(rows: Any, inputs: Collection[str]) -> Any:
         names = dict.fromkeys(name for row in rows for name in row)
         rows = {name: [row.get(name) for row in rows] for name in names}
     if isinstance(rows, pa.Table | pa.RecordBatch):
-        return rows.select(wanted) if wanted and set(wanted) <= set(rows.column_names) else rows
+        if wanted and set(wanted) <= set(rows.column_names):  # by position, as names may repeat
+            return rows.select([at for at, name in enumerate(rows.column_names) if name in inputs])
+        return rows
     if isinstance(rows, Mapping):
         complete = wanted and set(wanted) <= set(rows)
         return {name: _column(name, rows[name]) for name in (wanted if complete else rows)}
@@ -40,6 +42,8 @@ def _select(rows: Any, inputs: Collection[str]) -> Any:
 def _column(name: str, values: Any) -> Any:
     if isinstance(values, str | bytes) or not isinstance(values, Iterable):
         raise TypeError(f"{name!r} is one value; put it in a list")
+    if isinstance(values, Mapping | set | frozenset):  # pyarrow would read keys, in any order
+        raise TypeError(f"{name!r} is a {type(values).__name__}; give its values as a list")
     try:
         return pa.array(values, from_pandas=True) if isinstance(values, list | tuple) else values
     except OverflowError:  # hashes used as levels fill all 64 bits
@@ -48,7 +52,15 @@ def _column(name: str, values: Any) -> Any:
         raise TypeError(f"in {name!r}, {error}") from None
 
 
-def sliceable(table: pa.Table) -> pa.Table:
+def serialized_slices(table: pa.Table, max_bytes: int, max_rows: int) -> Iterator[bytes]:
+    """Cut a table into one Arrow IPC stream or more, each of about `max_bytes` at most."""
+    table = _sliceable(table)
+    step = max(1, min(max_rows, max_bytes * len(table) // max(table.nbytes, 1)))
+    # Only the slicing is lazy: gRPC would hide any error that its iterator of requests raised.
+    return (serialize(table.slice(start, step)) for start in range(0, max(len(table), 1), step))
+
+
+def _sliceable(table: pa.Table) -> pa.Table:
     """Spell out large dictionaries and string views, which every slice would carry whole."""
     for index, column in enumerate(table.columns):
         kind = _without_views(column.type)

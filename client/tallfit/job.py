@@ -5,6 +5,7 @@ import datetime
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, Generic, TypeVar, cast
 
 from tallfit import errors
@@ -16,6 +17,7 @@ from tallfit.scoring import ScoreResult
 from tallfit.v1 import jobs_pb2 as pb
 
 EAGER_COEFFICIENTS = 5000  # fetched with the model, so that they can be read after `close`
+ENDLESS_SECONDS = 1e9  # gRPC takes a much later deadline for one that has passed
 SPEC_FIELDS = {"fit": "spec", "evaluate": "evaluation_spec", "score": "score_spec"}
 
 Result = TypeVar("Result", bound=Model | Evaluation | ScoreResult)
@@ -75,6 +77,11 @@ class Job(Generic[Result]):
 
     def watch(self, timeout: float | None = None) -> Iterator[Progress]:
         """Yield the job's progress as it changes, until it is done. A broken stream resumes."""
+        if timeout is not None and not isinstance(timeout, Real):
+            message = f"timeout must be a number of seconds or None, not {timeout!r}."
+            raise errors.InvalidArgument(message, "BAD_OPTION", "timeout")
+        if timeout is not None and timeout > ENDLESS_SECONDS:
+            timeout = None
         request = pb.WatchJobRequest(name=self.name)
         try:
             for job in self._connection.stream(self._connection.jobs.WatchJob, request, timeout):

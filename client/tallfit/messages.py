@@ -52,6 +52,12 @@ def to_dict(message: Message) -> dict[str, Any]:
     return values
 
 
+def check_count(name: str, value: Any) -> None:
+    """For an option that the client applies itself."""
+    if value is not None and not (isinstance(value, numbers.Integral) and int(value) >= 0):
+        raise _bad(name, "a count or None", value)
+
+
 @functools.cache
 def enum_names(enum: EnumDescriptor) -> dict[str, int]:
     unspecified, *values = enum.values
@@ -124,7 +130,7 @@ def _write(field: Any, value: Any, name: str) -> Any:
             raise _bad(name, "text", value)
         return value
     if field.cpp_type == FieldDescriptor.CPPTYPE_BOOL:
-        if value not in (True, False):
+        if isinstance(value, Iterable) or value not in (True, False):
             raise _bad(name, "True or False", value)
         return bool(value)
     if name in SIZE_FIELDS and isinstance(value, str):

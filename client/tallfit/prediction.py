@@ -2,13 +2,13 @@
 
 import datetime
 import functools
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import pyarrow as pa
 
 from tallfit.connection import Connection
-from tallfit.frames import serialize, sliceable, to_arrow
+from tallfit.frames import serialize, serialized_slices, to_arrow
 from tallfit.messages import build
 from tallfit.v1 import predictions_pb2 as pb
 
@@ -34,7 +34,10 @@ def predict(
     inputs: Collection[str] = (),
 ) -> pa.Table:
     """The result's schema metadata names the revision that answered, under "model"."""
-    request = pb.PredictRequest(model=model)
+    try:
+        request = pb.PredictRequest(model=model)  # quicker than `build`, which explains a refusal
+    except (TypeError, ValueError):
+        request = build(pb.PredictRequest, {"model": model})
     if options:
         request.options.CopyFrom(build(pb.PredictOptions, options))
     if type(rows) is dict and _add_plain(request, rows):
@@ -47,10 +50,7 @@ def predict(
         request.arrow = serialize(table)
         replies = [connection.call(connection.predictions.Predict, request)]
     else:
-        method, table = connection.predictions.StreamPredict, sliceable(table)
-        replies = connection.repeat(
-            lambda: list(connection.stream(method, _requests(request, table)))
-        )
+        replies = connection.repeat(lambda: _stream(connection, request, table))
     parts = [pa.ipc.open_stream(reply.arrow).read_all() for reply in replies]
     return pa.concat_tables(parts).replace_schema_metadata({"model": replies[0].model})
 
@@ -95,8 +95,9 @@ def _schema(model: str, interval: bool) -> pa.Schema:
     return pa.schema(_COLUMNS[interval], metadata={"model": model})
 
 
-def _requests(head: pb.PredictRequest, table: pa.Table) -> Iterator[pb.StreamPredictRequest]:
-    step = max(1, min(MESSAGE_ROWS, MESSAGE_BYTES * table.num_rows // max(table.nbytes, 1)))
-    for start in range(0, max(table.num_rows, 1), step):
-        arrow = serialize(table.slice(start, step))
-        yield pb.StreamPredictRequest(model=head.model, options=head.options, arrow=arrow)
+def _stream(connection: Connection, head: pb.PredictRequest, table: pa.Table) -> list[Any]:
+    requests = (
+        pb.StreamPredictRequest(model=head.model, options=head.options, arrow=arrow)
+        for arrow in serialized_slices(table, MESSAGE_BYTES, MESSAGE_ROWS)
+    )
+    return list(connection.stream(connection.predictions.StreamPredict, requests))

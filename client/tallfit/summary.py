@@ -4,11 +4,10 @@ import math
 import sys
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
-from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 from tallfit.coefficients import Coefficients, Excerpt
-from tallfit.errors import InvalidArgument
+from tallfit.messages import check_count
 
 if TYPE_CHECKING:
     from tallfit.model import Model
@@ -67,9 +66,7 @@ class Text(str):
 
 def summarize(model: "Model", table: Coefficients, limit: int | None) -> Text:
     """With no `limit` on the coefficients, no name is cut short either."""
-    if limit is not None and not (isinstance(limit, Integral) and limit >= 0):
-        message = f"max_coefficients must be a count or None, not {limit!r}."
-        raise InvalidArgument(message, "BAD_OPTION", "max_coefficients")
+    check_count("max_coefficients", limit)
     width = sys.maxsize if limit is None else NAME_WIDTH
     title = f"Model {printable(model.reference)} ({kind_of(model)})"
     lines = [f"{title}: {clipped(model.formula, 10 * width)}", "", "Coefficients:"]

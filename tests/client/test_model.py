@@ -92,3 +92,23 @@ def test_a_bad_formula_is_refused_at_once_and_bad_data_by_the_job(client, sales)
     with pytest.raises(tallfit.InvalidArgument, match="nothing"):
         job.wait()
     assert client.get_job(job.name).state == "failed"
+
+
+@pytest.mark.parametrize("timeout", [float("inf"), 1e10])
+def test_an_endless_timeout_waits(client, sales, timeout):
+    assert client.submit(sales, "y ~ x").wait(timeout).statistics["rows"] == 300
+
+
+def test_an_argument_of_the_wrong_kind_is_named(client, model, sales, tmp_path):
+    calls = {
+        "address": lambda: tallfit.connect(None),
+        "cache": lambda: client.plan(sales, "y ~ x", cache=pd.Series([True, False])),
+        "limit": lambda: client.list_jobs(-1),
+        "model": lambda: client.predict(model, {"x": [1.0]}),
+        "path": lambda: model.export(tmp_path / ("long" * 100)),
+        "timeout": lambda: next(client.get_job(model.job).watch("5")),
+    }
+    for field, call in calls.items():
+        with pytest.raises(tallfit.InvalidArgument) as caught:
+            call()
+        assert caught.value.field == field

@@ -100,3 +100,16 @@ def test_no_rows_and_no_inputs(client, sales, model):
 def test_bad_requests(model, rows, options, message):
     with pytest.raises(tallfit.InvalidArgument, match=message):
         model.predict(rows, **options)
+
+
+@pytest.mark.parametrize("x", [{0: 1.5, 1: 2.5}, {1.5, 2.5}], ids=["by index", "set"])
+def test_a_column_without_an_order_of_values_is_refused(client, model, x):
+    rows = {"x": x, "g": ["a", "b"]}  # the first is as `DataFrame.to_dict()` gives it
+    for use in (model.predict, client.upload):
+        with pytest.raises(tallfit.InvalidArgument, match="give its values as a list"):
+            use(rows)
+
+
+def test_a_column_given_twice_is_refused(model):
+    with pytest.raises(tallfit.InvalidArgument, match="'x' is given twice"):
+        model.predict(pa.table([[1.0], [2.0], ["a"]], names=["x", "x", "g"]))

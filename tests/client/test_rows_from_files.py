@@ -34,3 +34,10 @@ def test_the_output_may_not_be_the_input(tmp_path):
     (path := tmp_path / "rows.csv").write_text("bid\n1\n")
     with pytest.raises(InvalidArgument, match="holds the rows"):
         tables.check_output(path, [f"{tmp_path}/./rows.csv"])
+
+
+@pytest.mark.parametrize("encoding", ["latin-1", "utf-16"])
+def test_a_header_in_another_encoding_is_refused(tmp_path, encoding):
+    (tmp_path / "rows.csv").write_text("bid,zip,année\n1.5,007,1\n", encoding)
+    with pytest.raises(InvalidArgument, match="Save it as UTF-8"):
+        tables.read([str(tmp_path / "rows.csv")], INPUTS, {})

@@ -41,6 +41,9 @@ def read(
         used = [name for name in names if _spelling(name, inputs) in inputs]
         complete = used and set(needed) <= {_spelling(name, inputs) for name in used}
         return read_columns(used if complete else None)  # the server suggests what was meant
+    except UnicodeDecodeError:
+        message = f"Cannot read {path}: its columns' names are not UTF-8. Save it as UTF-8."
+        raise InvalidArgument(message, "BAD_ROWS", "rows") from None
     except pa.ArrowException as error:
         raise InvalidArgument(f"Cannot read {path}: {error}", "BAD_ROWS", "rows") from None
 
@@ -95,11 +98,10 @@ def _read_csv(path: Path, inputs: Mapping[str, str]) -> pa.Table:
 
 
 def _spelling(name: str, inputs: Mapping[str, str]) -> str:
-    return (
-        name
-        if name in inputs
-        else next((n for n in inputs if n.casefold() == name.casefold()), name)
-    )
+    """Return the model's name for a column, which may differ in letter case."""
+    if name in inputs:
+        return name
+    return next((known for known in inputs if known.casefold() == name.casefold()), name)
 
 
 def check_output(path: Path, sources: list[str]) -> None:

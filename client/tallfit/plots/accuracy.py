@@ -57,7 +57,8 @@ def calibration(model: "Model", data: Any = None, where: str | None = None) -> P
     """Observed rates against predicted ones, with Wilson's 95% intervals."""
     if model.family != "binomial":
         nothing_to_plot("Calibration is for the binomial family. Plot the residuals instead.")
-    bins = measure(model, data, where).calibration or []
+    if not (bins := measure(model, data, where).calibration):
+        nothing_to_plot("The evaluation has no calibration. Evaluate this model.")
     trials, predicted, observed = (
         np.array([row[name] for row in bins]) for name in ("weight", "predicted", "observed")
     )

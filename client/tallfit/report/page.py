@@ -1,6 +1,7 @@
 """A model's report: its summary and plots, in one file that loads nothing and runs nothing."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -47,7 +48,7 @@ class _Table(NamedTuple):
 
 def write(model: "Model", path: Location, data: Any, where: str | None) -> Path:
     target = Path(path).expanduser()
-    if target.is_dir() or not target.parent.is_dir():  # before a long pass
+    if os.path.isdir(target) or not os.path.isdir(target.parent):  # before a long pass
         raise _unwritable(target, "it must be a file in a folder that exists")
     if data is False and where:
         raise InvalidArgument("where applies only when rows are read.", "BAD_OPTION", "where")

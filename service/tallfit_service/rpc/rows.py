@@ -4,8 +4,7 @@ import datetime
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import pyarrow as pa
-
+from tallfit.frames import serialize
 from tallfit.v1 import predictions_pb2 as pb
 from tallfit_service import metrics
 from tallfit_service.design.rows import ArrowRows, PlainRows, Rows
@@ -85,7 +84,5 @@ def plain_reply(model: str, result: Predictions, start: int, stop: int) -> pb.Pr
 
 
 def arrow_reply(model: str, result: Predictions, start: int, stop: int) -> pb.PredictResponse:
-    table, sink = result.to_arrow().slice(start, stop - start), pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema) as writer:
-        writer.write_table(table)
-    return pb.PredictResponse(model=model, arrow=sink.getvalue().to_pybytes())
+    table = result.to_arrow().slice(start, stop - start)
+    return pb.PredictResponse(model=model, arrow=serialize(table))

@@ -85,7 +85,7 @@ def plan(spec: FitSpec, context: Context) -> dict[str, Any]:
 
 def _route(problem: Problem, levels: Sequence[Levels]) -> str:
     spec, design = problem.spec, problem.design
-    kind = METHODS[spec.method].driver.partition(".")[0]
+    kind = METHODS[spec.method].kind
     if kind == "kernel":
         return kind
     if kind == "unpenalized":

@@ -13,6 +13,7 @@ EVERYWHERE = {
 FOLD_OPTIONS = {"folds", "fold_column", "fold_by", "validation"}
 STEP_OPTIONS = {"penalty", "bound", "size", "components", "f_enter"}  # each fixes the step
 
+CRITERIA_BY_DF = ("aic", "bic", "cp", "gcv")  # the others need folds
 _SCREENING = {"screen_correlation", "screen_top"}
 _HOLDING_OUT = {"test", "seed", "fold_by"}
 _TUNING = FOLD_OPTIONS | _HOLDING_OUT | {"criterion", "standardize"}
@@ -33,6 +34,11 @@ class Method:
     standardize: str = "true"
     every_level: bool = True
 
+    @property
+    def kind(self) -> str:
+        """One of "unpenalized", "penalized", "selection" and "kernel"."""
+        return self.driver.partition(":")[0].partition(".")[0]
+
 
 _OLS = {
     "by",
@@ -50,14 +56,14 @@ METHODS = {
     "ols": Method(
         "unpenalized.driver:fit_unpenalized",
         _OLS | _SCREENING,
-        True,
+        families=True,
         criterion=None,
         every_level=False,
     ),
-    "ridge": Method(_PENALTY, _RIDGE | {"bound", "signs"}, True, standardize="numeric"),
-    "lasso": Method(_PENALTY, _LASSO | {"bound"}, True, standardize="numeric"),
-    "elastic_net": Method(_PENALTY, _LASSO | {"l1_ratio"}, True, standardize="numeric"),
-    "group_lasso": Method(_PENALTY, _LASSO | {"group_norm"}, True),
+    "ridge": Method(_PENALTY, _RIDGE | {"bound", "signs"}, families=True, standardize="numeric"),
+    "lasso": Method(_PENALTY, _LASSO | {"bound"}, families=True, standardize="numeric"),
+    "elastic_net": Method(_PENALTY, _LASSO | {"l1_ratio"}, families=True, standardize="numeric"),
+    "group_lasso": Method(_PENALTY, _LASSO | {"group_norm"}, families=True),
     "scad": Method(_PENALTY, _SPARSE | {"gamma"}),
     "mcp": Method(_PENALTY, _SPARSE | {"gamma"}),
     "bridge": Method(_PENALTY, _SPARSE | {"q"}),
@@ -93,7 +99,6 @@ _CLASHES = [
     ("penalty_factors", "screen_top"), ("penalty_factors", "screen_correlation"),
     *((step, "criterion") for step in sorted(STEP_OPTIONS)),
 ]  # fmt: skip
-_WITHOUT_FOLDS = ("aic", "bic", "cp", "gcv")
 _GAUSSIAN_ONLY = _SCREENING | {"by", "variance", "inference", "bound"}
 
 
@@ -101,41 +106,41 @@ def check_options(given: Mapping[str, Any], absorbs: bool) -> None:
     """Refuse an option that would otherwise be ignored."""
     name, family = given.get("method", "ols"), given.get("family", "gaussian")
     if (method := METHODS.get(name)) is None:
-        _refuse("method", f"There is no method {name!r}.{suggestion(name, METHODS)}")
+        refuse("method", f"There is no method {name!r}.{suggestion(name, METHODS)}")
     for option in sorted(set(given) - EVERYWHERE - method.options):
         others = ", ".join(other for other, known in METHODS.items() if option in known.options)
-        _refuse(option, f"{option} does not apply to the method {name}, only to: {others}.")
+        refuse(option, f"{option} does not apply to the method {name}, only to: {others}.")
     for a, b in _CLASHES:
         if {a, b} <= _turned_on(given):
-            _refuse(b, f"Give {a} or {b}, not both.")
+            refuse(b, f"Give {a} or {b}, not both.")
     if family != "gaussian":
         if not method.families:
-            _refuse("family", f"The method {name} takes only the gaussian family.")
+            refuse("family", f"The method {name} takes only the gaussian family.")
         for option in sorted(_GAUSSIAN_ONLY & set(given)):
-            _refuse(option, f"{option} applies only to the gaussian family.")
-    if "smearing" in given and (family != "gaussian" or method.driver.startswith("kernel")):
-        _refuse("smearing", "smearing applies only to linear models of the gaussian family.")
+            refuse(option, f"{option} applies only to the gaussian family.")
+    if "smearing" in given and (family != "gaussian" or method.kind == "kernel"):
+        refuse("smearing", "smearing applies only to linear models of the gaussian family.")
     if "anova" in given and (family == "gaussian" or absorbs):
-        _refuse("anova", "anova applies only to the other families, with no absorbed effects.")
+        refuse("anova", "anova applies only to the other families, with no absorbed effects.")
     if "exposure" in given and family not in ("poisson", "gamma"):
-        _refuse("exposure", "exposure applies only to the poisson and gamma families.")
-    if given.get("criterion") in _WITHOUT_FOLDS:
+        refuse("exposure", "exposure applies only to the poisson and gamma families.")
+    if given.get("criterion") in CRITERIA_BY_DF:
         draws = {"fold_by"} if "test" in given or "inference" in given else set()
         for option in sorted((FOLD_OPTIONS - draws) & set(given)):
-            _refuse(option, f"{option} does not apply to the criterion {given['criterion']}.")
+            refuse(option, f"{option} does not apply to the criterion {given['criterion']}.")
     if given.get("criterion") == "cv_1se" and "validation" in given:
-        _refuse("criterion", "cv_1se needs several folds, and a validation set is one.")
+        refuse("criterion", "cv_1se needs several folds, and a validation set is one.")
     if given.get("cluster") and given.get("covariance") in ("classical", "hc2", "hc3"):
-        _refuse("covariance", "With cluster, the covariance is hc1 (the default) or hc0.")
+        refuse("covariance", "With cluster, the covariance is hc1 (the default) or hc0.")
     if name == "ols" and family == "gaussian" and "max_iterations" in given and not absorbs:
-        _refuse("max_iterations", "Least squares does not iterate.")
+        refuse("max_iterations", "Least squares does not iterate.")
     if absorbs:
         if name != "ols" or family not in ("gaussian", "poisson"):
-            _refuse(
+            refuse(
                 "formula", "Effects can be absorbed only by ols, in the gaussian or poisson family."
             )
         for option in sorted((_SCREENING | {"by", "variance"}) & set(given)):
-            _refuse(option, f"{option} does not apply to a fit with absorbed effects.")
+            refuse(option, f"{option} does not apply to a fit with absorbed effects.")
 
 
 def overridden(stored: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
@@ -149,7 +154,7 @@ def overridden(stored: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[
     dropped |= {other for pair in _CLASHES if turned_on & set(pair) for other in pair}
     if method := METHODS.get(given.get("method", "")):
         dropped |= set(stored) - EVERYWHERE - method.options
-    if given.get("criterion") in _WITHOUT_FOLDS:
+    if given.get("criterion") in CRITERIA_BY_DF:
         dropped |= FOLD_OPTIONS - ({"fold_by"} if {"test", "inference"} & set(stored) else set())
     return {name: value for name, value in stored.items() if name not in dropped} | given
 
@@ -159,5 +164,5 @@ def _turned_on(given: Mapping[str, Any]) -> set[str]:
     return {name for name, value in given.items() if value is not False}
 
 
-def _refuse(field: str, message: str) -> NoReturn:
+def refuse(field: str, message: str) -> NoReturn:
     raise InvalidArgument(message, "BAD_OPTION", field)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import islice
 from math import isqrt
 
 import numpy as np
@@ -20,7 +19,8 @@ from tallfit_service.fitting.tuning import (
     Steps,
     Validation,
     check_parts,
-    choose,
+    chosen_step,
+    cross_validate,
     measure,
     save_tuned,
 )
@@ -80,23 +80,16 @@ def _solve(method: PathMethod, problem: Problem, sample: Sample) -> Artifact:
     if spec.tuned_by == "cp":
         steps = replace(steps, variance=_noise_variance(training))
 
-    def held_out(pair: tuple[int, Gram]) -> np.ndarray:
-        fold, others = pair[0], Training(problem, coding, pair[1])
+    def held_out(fold: int, gram: Gram) -> np.ndarray:
+        others = Training(problem, coding, gram)
         fitted = _steps(problem, others, method(others, path), len(path.coefficients), add_empty)
         left_out = Gram(merged([sample.parts[fold]], coding.sizes), centred=True)
         return _squared_errors(left_out, fitted.effects, fitted.levels, fitted.centre)
 
-    validation = None
-    if sample.folds:
-        pairs, losses = zip(sample.folds, sample.training_sets(), strict=True), []
-        while some := list(islice(pairs, problem.compute.threads)):
-            losses += problem.compute.each(held_out, some)
-        weights = np.array([sample.parts[fold].weight for fold in sample.folds])
-        validation = Validation(np.array(losses), weights)
+    validation = cross_validate(sample, problem.compute, held_out)
 
-    chosen = len(steps.levels) - 1 if path.chosen is None else path.chosen
-    if spec.tuned_by and spec.chooses_step and path.chosen is None:
-        chosen = choose(spec.tuned_by, measure(problem, steps, validation))
+    if (chosen := path.chosen) is None:
+        chosen = chosen_step(spec, measure(problem, steps, validation))
     problem.notices += _doubts(problem, training, path, chosen == len(steps.levels) - 1)
     if spec.inference:
         return _after_selection(problem, sample, steps.linear(coding, chosen).effects)

@@ -175,7 +175,7 @@ def _stepwise(problem: Problem, training: Training, products: Products, like: Pa
         if len(term) > 1:
             within[:, b] = [other < term for other in terms]
     search = Search(products, training.terms, within, _df(training), problem.compute)
-    by_folds = not spec.f_enter and spec.tuned_by in ("cv", "cv_1se")
+    by_folds = not spec.f_enter and spec.cross_validates
     cost = _cost(problem, training, products)
     moves = list(search.by_f(spec.f_enter) if spec.f_enter else search.by_cost(cost))
     if by_folds:

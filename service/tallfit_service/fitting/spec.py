@@ -122,6 +122,10 @@ class FitSpec(BaseModel):
         return None if self.model_fields_set & STEP_OPTIONS else method.criterion
 
     @property
+    def cross_validates(self) -> bool:
+        return self.tuned_by in ("cv", "cv_1se")
+
+    @property
     def chooses_step(self) -> bool:
         """False if the request fixes the step; folds then only measure its error."""
         fixed = bool(self.model_fields_set & STEP_OPTIONS) and len(self.l1_ratio) == 1

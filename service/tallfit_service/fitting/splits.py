@@ -66,7 +66,7 @@ class Split:
         if sum(share for _, share in shares) >= 1:
             message = "The shares of rows that are held out leave none to train on."
             raise InvalidArgument(message, "BAD_OPTION", "test" if spec.test else "validation")
-        drawn = spec.tuned_by in ("cv", "cv_1se") and not (spec.validation or spec.fold_column)
+        drawn = spec.cross_validates and not (spec.validation or spec.fold_column)
         factor = design.keys.get("fold_column")
         return cls(spec.folds if drawn else 0, factor, tuple(shares), tuple(marks), spec.seed)
 

@@ -66,7 +66,7 @@ def previous_model(problem: Problem) -> Model | None:
 
 
 def _is_linear(model: Model) -> bool:
-    return "by" not in model.recipe.keys and not METHODS[model.method].driver.startswith("kernel")
+    return "by" not in model.recipe.keys and METHODS[model.method].kind != "kernel"
 
 
 class Carrier:

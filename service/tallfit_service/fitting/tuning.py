@@ -3,22 +3,27 @@
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import islice
 
 import numpy as np
 import scipy.sparse as sp
 
 from tallfit_service.design.coding import Coding
 from tallfit_service.errors import InvalidArgument
+from tallfit_service.fitting.one_pass import Sample
 from tallfit_service.fitting.problem import Problem
+from tallfit_service.fitting.spec import FitSpec
 from tallfit_service.fitting.splits import INFERENCE, TEST, TRAINING, Split
 from tallfit_service.model.artifact import Artifact
 from tallfit_service.model.estimability import Estimability
 from tallfit_service.model.linear import Linear
 from tallfit_service.model.path import save_path
 from tallfit_service.progress import Progress
+from tallfit_service.solvers.triangular import Compute
 from tallfit_service.stats.accumulator import Folded
 from tallfit_service.stats.batch import Batch
 from tallfit_service.stats.families import FAMILIES, Family
+from tallfit_service.stats.gram import Gram
 from tallfit_service.stats.mean_loss import MeanLoss
 
 NO_INFERENCE = (
@@ -57,15 +62,27 @@ class Validation:
     weights: np.ndarray  # (folds,)
 
 
+def cross_validate(
+    sample: Sample, compute: Compute, held_out: Callable[[int, Gram], np.ndarray]
+) -> Validation | None:
+    """`held_out` fits the other folds' Gram matrix, and returns each step's loss on the fold."""
+    if not sample.folds:
+        return None
+    pairs, losses = zip(sample.folds, sample.training_sets(), strict=True), []
+    while some := list(islice(pairs, compute.threads)):  # only so many matrices are held at once
+        losses += compute.each(lambda pair: held_out(*pair), some)
+    weights = np.array([sample.parts[fold].weight for fold in sample.folds])
+    return Validation(np.array(losses), weights)
+
+
 def check_parts(problem: Problem, parts: Collection[int]) -> None:
     """Refuse a split that leaves nothing to train, validate or test on; `parts` have rows."""
     spec, folds = problem.spec, sum(part >= 0 for part in parts)
-    wanted = {"test": spec.test and TEST, "inference": spec.inference and INFERENCE}
-    empty = [name for name, part in wanted.items() if part and part not in parts]
-    if empty or (spec.validation and not folds):
-        name = empty[0] if empty else "validation"
-        raise InvalidArgument(f"No rows fall in the {name} set.", "NO_ROWS", name)
-    needed = 2 if spec.tuned_by in ("cv", "cv_1se") else 1
+    has_rows = {"test": TEST in parts, "inference": INFERENCE in parts, "validation": folds > 0}
+    for name, is_filled in has_rows.items():
+        if getattr(spec, name) and not is_filled:
+            raise InvalidArgument(f"No rows fall in the {name} set.", "NO_ROWS", name)
+    needed = 2 if spec.cross_validates else 1
     if folds + (TRAINING in parts) < needed:
         if spec.validation or needed == 1:
             name = "validation" if spec.validation else "test"
@@ -131,6 +148,13 @@ def choose(criterion: str, values: Mapping[str, np.ndarray]) -> int:
     return int(np.argmax(near))
 
 
+def chosen_step(spec: FitSpec, values: Mapping[str, np.ndarray]) -> int:
+    """Return the step that the request's criterion picks, or the last if it calls for none."""
+    if spec.tuned_by and spec.chooses_step:
+        return choose(spec.tuned_by, values)
+    return len(values["deviance"]) - 1
+
+
 def save_tuned(
     problem: Problem,
     coding: Coding,
@@ -145,8 +169,7 @@ def save_tuned(
     """
     spec, values = problem.spec, measure(problem, steps, validation)
     if chosen is None:
-        tuned_by = spec.chooses_step and spec.tuned_by
-        chosen = choose(tuned_by, values) if tuned_by else len(steps.levels) - 1
+        chosen = chosen_step(spec, values)
     linear = steps.linear(coding, chosen)
     statistics = {name: value[chosen] for name, value in values.items()}
     statistics |= {"rows": round(steps.observations), "null_deviance": steps.null_deviance}
@@ -189,5 +212,5 @@ def test_error(
 def _test_losses(
     split: Split, family: Family, eta: Callable[[Batch], np.ndarray], batch: Batch
 ) -> MeanLoss:
-    rows = batch.take(np.flatnonzero(split.parts(batch) == TEST))
+    rows = split.rows_of([TEST], batch)
     return MeanLoss.of(family.deviance(rows.response, eta(rows)), rows.weights, rows.frequency)

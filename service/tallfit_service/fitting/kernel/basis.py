@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import NoReturn
 
 import numpy as np
 import scipy.sparse as sp
@@ -11,6 +10,7 @@ import scipy.sparse as sp
 from tallfit_service.design.limits import WidthLimit
 from tallfit_service.errors import InvalidArgument
 from tallfit_service.fitting.kernel.rows import HeldRows, sample_rows
+from tallfit_service.fitting.methods import refuse
 from tallfit_service.fitting.one_pass import Sample, from_moments
 from tallfit_service.fitting.problem import Problem
 from tallfit_service.fitting.spec import FitSpec
@@ -19,7 +19,7 @@ from tallfit_service.fitting.tuning import (
     Steps,
     Validation,
     check_parts,
-    choose,
+    chosen_step,
     measure,
     test_error,
 )
@@ -110,7 +110,7 @@ class Basis:
         problem, features, coding = self.problem, self.features, self.sample.coding
         spec, values = problem.spec, measure(problem, steps, validation)
         del values["size"]
-        chosen = choose(spec.tuned_by, values) if spec.tuned_by and spec.chooses_step else 0
+        chosen = chosen_step(spec, values)
         found = {name: value[chosen] for name, value in values.items()} | dict(statistics)
         found |= {"rows": round(steps.observations), "null_deviance": steps.null_deviance}
         found["centres"] = len(features)
@@ -253,7 +253,3 @@ def _kernel(problem: Problem, rows: HeldRows, weight: float) -> Kernel:
         if low < high:
             search = replace(search, response=few.target.clip(2 * low - high, 2 * high - low))
     return Kernel("gaussian", search.by_leaving_one_out(penalizes_coefficients(spec)))
-
-
-def refuse(field: str, message: str) -> NoReturn:
-    raise InvalidArgument(message, "BAD_OPTION", field)

@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import islice
 
 import numpy as np
 
-from tallfit_service.fitting.kernel.basis import Basis, fit_on_basis, penalizes_coefficients, refuse
+from tallfit_service.fitting.kernel.basis import Basis, fit_on_basis, penalizes_coefficients
+from tallfit_service.fitting.methods import refuse
 from tallfit_service.fitting.one_pass import Sample
 from tallfit_service.fitting.penalized.options import given_strengths
 from tallfit_service.fitting.problem import Problem
-from tallfit_service.fitting.tuning import Steps, Validation
+from tallfit_service.fitting.tuning import Steps, cross_validate
 from tallfit_service.model.artifact import Artifact
 from tallfit_service.model.kernel import save_posterior
 from tallfit_service.solvers.kernel_ridge import (
@@ -110,18 +110,11 @@ def _kernel_ridge(basis: Basis) -> Artifact:
     if strengths is None:
         strengths = ridge.spectrum.largest * np.geomspace(100, LEAST_STRENGTH, _STEPS)
 
-    def held_out(pair: tuple[int, Gram]) -> np.ndarray:
-        return _squared_errors(
-            sample.gram(pair[:1]), *_Ridge(pair[1], ridge.pending).solve(strengths)
-        )
+    def held_out(fold: int, others: Gram) -> np.ndarray:
+        slopes, levels = _Ridge(others, ridge.pending).solve(strengths)
+        return _squared_errors(sample.gram([fold]), slopes, levels)
 
-    validation = None
-    if sample.folds:
-        pairs, losses = zip(sample.folds, sample.training_sets(), strict=True), []
-        while some := list(islice(pairs, problem.compute.threads)):
-            losses += problem.compute.each(held_out, some)
-        weights = np.array([sample.parts[fold].weight for fold in sample.folds])
-        validation = Validation(np.array(losses), weights)
+    validation = cross_validate(sample, problem.compute, held_out)
     return basis.save(*_path(basis, ridge, strengths), validation, {})
 
 

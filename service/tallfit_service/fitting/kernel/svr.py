@@ -11,7 +11,8 @@ from operator import add
 import numpy as np
 import scipy.sparse as sp
 
-from tallfit_service.fitting.kernel.basis import Basis, fit_on_basis, refuse
+from tallfit_service.fitting.kernel.basis import Basis, fit_on_basis
+from tallfit_service.fitting.methods import CRITERIA_BY_DF, refuse
 from tallfit_service.fitting.penalized.options import given_strengths
 from tallfit_service.fitting.problem import Problem
 from tallfit_service.fitting.splits import TEST, Split
@@ -32,7 +33,7 @@ _FINAL, _COARSE, _STREAMED = 1e-5, 0.05, 0.2
 
 
 def fit_svr(problem: Problem) -> Artifact:
-    if problem.spec.tuned_by not in (None, "cv", "cv_1se"):
+    if problem.spec.tuned_by in CRITERIA_BY_DF:
         refuse("criterion", "Support vector regression has no likelihood; use cv or cv_1se.")
     return fit_on_basis(problem, _svr, HELD_ROWS)
 

@@ -7,7 +7,6 @@ half the mean deviance plus the penalty, as in glmnet.
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NoReturn
 
 import numpy as np
 import scipy.sparse as sp
@@ -15,6 +14,7 @@ import scipy.sparse as sp
 from tallfit_service.design.limits import WidthLimit
 from tallfit_service.errors import InvalidArgument
 from tallfit_service.fitting import notices
+from tallfit_service.fitting.methods import CRITERIA_BY_DF, refuse
 from tallfit_service.fitting.paths import gram_limit
 from tallfit_service.fitting.penalized.options import (
     automatic_strengths,
@@ -27,7 +27,14 @@ from tallfit_service.fitting.penalized.path_memory import PathMemory, Step
 from tallfit_service.fitting.penalized.path_tracer import PathTracer
 from tallfit_service.fitting.penalized.row_loss import RowLoss
 from tallfit_service.fitting.problem import Problem
-from tallfit_service.fitting.tuning import Steps, Validation, choose, measure, save_tuned
+from tallfit_service.fitting.tuning import (
+    Steps,
+    Validation,
+    choose,
+    chosen_step,
+    measure,
+    save_tuned,
+)
 from tallfit_service.model.artifact import Artifact
 from tallfit_service.solvers.iterate import Iterate
 from tallfit_service.solvers.penalties import Penalty
@@ -42,7 +49,7 @@ def fit_by_passes(problem: Problem) -> Artifact:
     spec, labels = problem.spec, problem.design.term_labels
     for option in NEED_GRAM:
         if getattr(spec, option):
-            _refuse(option, f"{option} needs the whole Gram matrix, so not the chunked route.")
+            refuse(option, f"{option} needs the whole Gram matrix, so not the chunked route.")
     penalties_of(spec, labels, np.empty(0, np.int64))  # refuses bad options before any row is read
     advice = "With route left out, the fit takes the chunked route, which needs no Gram matrix."
     limit = replace(gram_limit(problem.budget), advice=advice)
@@ -65,9 +72,7 @@ class _Search:
             self._null_deviance = bare.evaluation.deviance
         path = [step for penalty in penalties for step in self._trace(penalty)]
         steps, validation = self._steps(path)
-        chosen = len(path) - 1
-        if spec.tuned_by and spec.chooses_step:
-            chosen = choose(spec.tuned_by, measure(problem, steps, validation))
+        chosen = chosen_step(spec, measure(problem, steps, validation))
         self._refuse_separation(path[chosen].separating)
         return save_tuned(problem, coding, steps, self._loss.squares(), validation, chosen)
 
@@ -129,9 +134,9 @@ class _Search:
         self, penalty: Penalty, strength: float, fit: Iterate, df: float, held_out: np.ndarray
     ) -> Step:
         criterion = self._spec.tuned_by
-        if np.isnan(df) and criterion and not criterion.startswith("cv"):
+        if np.isnan(df) and criterion in CRITERIA_BY_DF:
             message = f"The criterion {criterion} needs the effective degrees of freedom"
-            _refuse("criterion", f"{message}, and there are too many columns for that. Use cv.")
+            refuse("criterion", f"{message}, and there are too many columns for that. Use cv.")
         effects = sp.csr_array((fit.point * fit.columns.usable)[None])
         level = fit.point[fit.columns.level] + self._loss.origin
         deviance = max(fit.evaluation.deviance, 0)
@@ -187,7 +192,3 @@ class _Search:
             "SEPARATION",
             "formula",
         )
-
-
-def _refuse(field: str, message: str) -> NoReturn:
-    raise InvalidArgument(message, "BAD_OPTION", field)

@@ -7,6 +7,7 @@ import numpy as np
 
 from tallfit_service.design.limits import TOO_WIDE, WidthLimit
 from tallfit_service.errors import InvalidArgument
+from tallfit_service.fitting.methods import CRITERIA_BY_DF
 from tallfit_service.fitting.paths import Path, fit_path, gram_limit
 from tallfit_service.fitting.penalized.by_passes import NEED_GRAM, fit_by_passes
 from tallfit_service.fitting.penalized.options import (
@@ -30,7 +31,6 @@ _CHUNKED_METHODS = ("ridge", "lasso", "elastic_net", "group_lasso")
 _CODED_COLUMNS = 4_000  # beyond which passes beat a dense matrix of mostly empty cells
 _FOLD_TOLERANCE = 1e-8  # only the folds' errors are kept, and those settle before coefficients
 _TRACE_WORK = 4e9  # the sum of cubed sizes that a path's degrees of freedom may cost unasked
-_BY_DF = ("aic", "bic", "cp", "gcv")
 
 
 def fit_penalized(problem: Problem) -> Artifact:
@@ -53,7 +53,7 @@ def gram_route(problem: Problem) -> tuple[WidthLimit | None, bool]:
         return None, False
     can_switch = spec.method in _CHUNKED_METHODS and spec.route is None
     can_switch &= not any(getattr(spec, option) for option in NEED_GRAM)
-    if can_switch and not (spec.tuned_by in _BY_DF or spec.relax):
+    if can_switch and not (spec.tuned_by in CRITERIA_BY_DF or spec.relax):
         most = problem.design.layout.width + _CODED_COLUMNS
         limit = replace(limit, columns=min(limit.columns, most))
     return limit, can_switch
@@ -118,7 +118,7 @@ def _path(
         coefficients, values["effective_df"] = ridge.path(strengths)
     else:
         coefficients = descent.path(strengths)
-        needed = spec.tuned_by in _BY_DF
+        needed = spec.tuned_by in CRITERIA_BY_DF
         values["effective_df"] = _df(descent, strengths, coefficients, needed, is_fold)
     return Path(coefficients, values, notices=notices, signs=penalty.signs)
 

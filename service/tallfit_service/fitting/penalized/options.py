@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from typing import NoReturn
 
 import numpy as np
 from scipy.optimize import brentq
 
-from tallfit_service.errors import InvalidArgument, suggestion
+from tallfit_service.errors import suggestion
+from tallfit_service.fitting.methods import refuse
 from tallfit_service.fitting.spec import FitSpec
 from tallfit_service.model.notice import Notice
 from tallfit_service.solvers.penalties import Kind, Penalty
@@ -29,14 +29,14 @@ def penalty_shapes(spec: FitSpec) -> list[tuple[Kind, float]]:
                 (Kind.SCAD, 3.7, 2) if spec.method == "scad" else (Kind.MCP, 3.0, 1)
             )
             if (gamma := spec.gamma or gamma) <= least:
-                _refuse("gamma", f"For {spec.method}, gamma must be above {least}; got {gamma:g}.")
+                refuse("gamma", f"For {spec.method}, gamma must be above {least}; got {gamma:g}.")
             return [(kind, gamma)]
     if spec.q is None:
-        _refuse("q", "The method bridge needs q, the power in sum |b|^q.")
+        refuse("q", "The method bridge needs q, the power in sum |b|^q.")
     if spec.q > 20:
-        _refuse("q", f"q can be at most 20; got {spec.q:g}.")
+        refuse("q", f"q can be at most 20; got {spec.q:g}.")
     if spec.relax and spec.q > 1:
-        _refuse("relax", "With q above 1 the bridge penalty selects nothing to refit.")
+        refuse("relax", "With q above 1 the bridge penalty selects nothing to refit.")
     return [(Kind.ELASTIC_NET if spec.q == 1 else Kind.BRIDGE, spec.q)]
 
 
@@ -49,7 +49,7 @@ def penalties_of(spec: FitSpec, labels: Sequence[str], terms: np.ndarray) -> lis
     sides = {term: 1.0 if side == "positive" else -1.0 for term, side in spec.signs.items()}
     factors = _by_term(spec.penalty_factors, labels, 1.0, "penalty_factors")
     if len(factors) and not factors.any():
-        _refuse("penalty_factors", "Every term has a factor of 0; for no penalty, use ols.")
+        refuse("penalty_factors", "Every term has a factor of 0; for no penalty, use ols.")
     factors, signs = factors[terms], _by_term(sides, labels, 0.0, "signs")[terms]
     if spec.method == "group_lasso":
         factors *= np.sqrt(np.bincount(terms))[terms]
@@ -128,10 +128,6 @@ def _by_term(
     for name, value in given.items():
         place = labels.index(name) if name in labels else places.get(key(name))
         if place is None:
-            _refuse(field, f"{field}: the formula has no term {name!r}.{suggestion(name, labels)}")
+            refuse(field, f"{field}: the formula has no term {name!r}.{suggestion(name, labels)}")
         values[place] = value
     return values
-
-
-def _refuse(field: str, message: str) -> NoReturn:
-    raise InvalidArgument(message, "BAD_OPTION", field)

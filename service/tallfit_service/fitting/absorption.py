@@ -60,9 +60,9 @@ class Absorption:
         fits[columns, np.arange(len(columns))] = 1
         targets = gram.times(fits)[self.columns]
         start = np.zeros(targets.shape) if self._last is None else self._last
-        stopping = Stopping(np.sqrt(gram.diagonal[columns]), _MAX_ITERATIONS, self._report)
-        if problem.spec.family == "gaussian" and problem.spec.max_iterations:
-            stopping = Stopping(stopping.lengths, problem.spec.max_iterations, self._report)
+        # In the other families, max_iterations counts Newton's steps instead.
+        limit = problem.spec.max_iterations if problem.spec.family == "gaussian" else None
+        stopping = Stopping(np.sqrt(gram.diagonal[columns]), limit or _MAX_ITERATIONS, self._report)
         if (tables := self.tables(gram.moments)) is None:
             solve = partial(solve_by_products, partial(self._times_by_pass, reweigh))
         else:
@@ -82,13 +82,9 @@ class Absorption:
     def _times_by_pass(
         self, reweigh: Callable[[Batch], Batch] | None, vectors: np.ndarray
     ) -> np.ndarray:
-        start = partial(
-            _Products, dict(zip(self.sizes, self.starts, strict=False)), vectors, reweigh
-        )
-        coding, progress = self._coding, Progress("absorbing")
-        return self._problem.passes.run(
-            coding.design, start, levels=coding.levels, progress=progress
-        ).value
+        starts = dict(zip(self.sizes, self.starts, strict=False))
+        start = partial(_Products, starts, vectors, reweigh)
+        return self._problem.later_pass(self._coding, start, "absorbing")
 
 
 class _Products:

@@ -101,7 +101,7 @@ def _predict(
 
 
 def _measure(check: ResponseCheck, residuals: bool, batch: Batch) -> _Outcome:
-    check(batch.response)
+    check(batch)
     result: Any = batch.extras["predictions"]
     reasons = ReasonCounts.of(result, batch.frequency)
     batch = replace(batch, extras={"eta": result.prediction})

@@ -18,7 +18,6 @@ from tallfit_service.errors import InvalidArgument
 from tallfit_service.fitting.absorption import Absorption
 from tallfit_service.fitting.problem import Problem
 from tallfit_service.model.linear import Linear
-from tallfit_service.progress import Progress
 from tallfit_service.solvers.least_squares import LeastSquares
 from tallfit_service.solvers.triangular import cholesky, retriangulate
 from tallfit_service.solvers.triangular_kernels import back_substitute
@@ -169,8 +168,7 @@ def _residual_triangle(
     mean, layout = gram.mean * gram.centred, coding.design.layout
     residuals = ResidualColumns(layout, columns, mean[columns], fits, -(fits @ mean), gram.centred)
     start = partial(Folded, partial(_triangle, residuals, reweigh), merge_triangles)
-    progress = Progress("refining")
-    found = problem.passes.run(coding.design, start, levels=coding.levels, progress=progress).value
+    found = problem.later_pass(coding, start, "refining")
     problem.report("solving")
     assert found is not None  # the first pass had rows
     corner = found[gram.centred :, gram.centred :]

@@ -82,6 +82,11 @@ class Problem:
         self.report("solving")
         return value, Coding(design, tally.labels)
 
+    def later_pass(self, coding: Coding, start: Callable[[], Accumulator[S]], stage: str) -> S:
+        """Make a pass with the levels that the first one found, and return its statistic."""
+        progress = Progress(stage)
+        return self.passes.run(coding.design, start, levels=coding.levels, progress=progress).value
+
     def save(
         self,
         linear: Linear,

@@ -22,6 +22,7 @@ from tallfit_service.fitting.questions import Question
 from tallfit_service.fitting.spec import FitSpec
 from tallfit_service.progress import Progress
 from tallfit_service.stats.accumulator import Folded
+from tallfit_service.stats.batch import Batch
 from tallfit_service.stats.families import FAMILIES
 
 KNOWN_LABEL = "known_label"  # the mark of rows whose label is one of the two
@@ -71,7 +72,7 @@ def check_labels(design: Design, rows: Rows) -> None:
 
 @dataclass(frozen=True)
 class ResponseCheck:
-    """Call it on the workers with each batch's response, in the first pass over all rows."""
+    """Call it on the workers with each batch, in the first pass over all rows."""
 
     family: str
     name: str
@@ -82,12 +83,12 @@ class ResponseCheck:
         assert recipe.response is not None
         return cls(family, source(recipe.response), recipe.weights is not None)
 
-    def __call__(self, y: np.ndarray) -> None:
-        family = FAMILIES[self.family]
+    def __call__(self, batch: Batch) -> Batch:
+        family, y = FAMILIES[self.family], batch.response
         binary = self.family == "binomial" and not self.takes_rates
         allowed = (y == 0) | (y == 1) if binary else family.allows(y)
         if allowed.all():
-            return
+            return batch
         value = float(y[allowed.argmin()])
         if binary and 0 < value < 1:
             advice = "For a rate, give its number of trials as weights."

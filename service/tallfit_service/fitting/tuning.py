@@ -18,7 +18,6 @@ from tallfit_service.model.artifact import Artifact
 from tallfit_service.model.estimability import Estimability
 from tallfit_service.model.linear import Linear
 from tallfit_service.model.path import save_path
-from tallfit_service.progress import Progress
 from tallfit_service.solvers.triangular import Compute
 from tallfit_service.stats.accumulator import Folded
 from tallfit_service.stats.batch import Batch
@@ -199,8 +198,7 @@ def test_error(
     """Make a pass for the mean loss on the test rows, and its standard error."""
     family, split = FAMILIES[problem.spec.family], Split.of(problem.spec, problem.design)
     start = partial(Folded, partial(_test_losses, split, family, eta), MeanLoss.merge)
-    progress = Progress("testing")
-    loss = problem.passes.run(problem.design, start, levels=coding.levels, progress=progress).value
+    loss = problem.later_pass(coding, start, "testing")
     assert loss is not None
     return {
         "test_rows": round(loss.count),

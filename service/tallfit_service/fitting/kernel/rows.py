@@ -8,7 +8,6 @@ import numpy as np
 from tallfit_service.design.coding import Coding
 from tallfit_service.fitting.problem import Problem
 from tallfit_service.fitting.splits import TRAINING, Split, row_keys
-from tallfit_service.progress import Progress
 from tallfit_service.stats.accumulator import Relabel
 from tallfit_service.stats.batch import Batch
 from tallfit_service.stats.kernel_features import Inputs
@@ -36,8 +35,7 @@ class HeldRows:
 
 def sample_rows(problem: Problem, coding: Coding, inputs: Inputs, size: int) -> HeldRows:
     start = partial(_Lowest, Split.of(problem.spec, problem.design), inputs, size)
-    progress = Progress("sampling")
-    rows = problem.passes.run(problem.design, start, levels=coding.levels, progress=progress).value
+    rows = problem.later_pass(coding, start, "sampling")
     assert rows is not None
     return rows
 

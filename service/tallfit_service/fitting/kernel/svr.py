@@ -7,6 +7,7 @@ and every fold together.
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import add
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -19,7 +20,6 @@ from tallfit_service.fitting.splits import TEST, Split
 from tallfit_service.fitting.starts import Checkpoints
 from tallfit_service.fitting.tuning import Validation, save_tuned
 from tallfit_service.model.artifact import Artifact
-from tallfit_service.progress import Progress
 from tallfit_service.solvers.svr import MAX_ITERATIONS, InMemory, Tube, not_converged, quasi_newton
 from tallfit_service.stats.accumulator import Folded
 from tallfit_service.stats.batch import Batch
@@ -174,34 +174,44 @@ def _refined(
         for step, strength in enumerate(strengths)
     }
     trials = {key: next(search) for key, search in searches.items()}
-    squares = np.empty((2, len(folds), len(strengths)))
+    errors, held_out = np.empty((2, len(folds), len(strengths)))
     problem.passes.pin(min(problem.budget // 8, 256 << 20))
     for _ in range(limit := problem.spec.max_iterations or MAX_ITERATIONS):
         keys, b = list(trials), np.array(list(trials.values()))
-        places = np.array(keys)[:, 0]
+        fold_of, step_of = np.array(keys).T
         scores = _Scores(
-            basis.features, basis.sample.split, tube, *coordinates.model(b), folds[places]
+            basis.features, basis.sample.split, tube, *coordinates.model(b), folds[fold_of]
         )
-        sums = problem.passes.run(
-            problem.design,
-            partial(Folded, scores.of, add),
-            levels=basis.sample.coding.levels,
-            progress=Progress("iterating"),
-        ).value
+        scoring = partial(Folded, scores.of, _Sums.merge)
+        sums = problem.later_pass(basis.sample.coding, scoring, "iterating")
         assert sums is not None
-        pulls = coordinates.gradients(sums[:, 4:], sums[:, 3])
-        for (k, step), point, own, pull in zip(keys, b, sums, pulls, strict=True):
-            ridge, squares[:, k, step] = coordinates.ridge(strengths[step]), own[1:3]
-            reply = own[0] / weights[k] + ridge @ point**2 / 2, ridge * point - pull / weights[k]
+        errors[fold_of, step_of], held_out[fold_of, step_of] = sums.errors, sums.held_out
+        pulls = coordinates.gradients(sums.by_feature, sums.by_level)
+        for (k, step), point, loss, pull in zip(keys, b, sums.loss, pulls, strict=True):
+            ridge = coordinates.ridge(strengths[step])
+            reply = loss / weights[k] + ridge @ point**2 / 2, ridge * point - pull / weights[k]
             try:
                 fits[k, step] = trials[k, step] = searches[k, step].send(reply)
             except StopIteration as end:
                 fits[k, step] = end.value
                 del trials[k, step]
         if not trials:
-            return fits, squares[0, 0], squares[1]
+            return fits, errors[0], held_out
         checkpoints.save(lambda: {"fits": fits})
     not_converged(limit)
+
+
+class _Sums(NamedTuple):
+    """Weighted sums over rows, for each model."""
+
+    loss: np.ndarray
+    errors: np.ndarray  # squared, on the rows that it is trained on
+    held_out: np.ndarray  # likewise, on its fold
+    by_level: np.ndarray  # the loss's negative gradient in the intercept
+    by_feature: np.ndarray  # (models, features): and in the coefficients
+
+    def merge(self, other: "_Sums") -> "_Sums":
+        return _Sums(*map(add, self, other))
 
 
 @dataclass(frozen=True, eq=False)
@@ -215,19 +225,18 @@ class _Scores:
     levels: np.ndarray
     folds: np.ndarray
 
-    def of(self, batch: Batch) -> np.ndarray:
-        """Return for each model: its loss; its squared errors, trained on and held out; and the
-        loss's negative gradient, in the intercept and then in the coefficients."""
-        sums = np.zeros((len(self.levels), 4 + len(self.features)))
+    def of(self, batch: Batch) -> _Sums:
+        loss, errors, held_out, by_level = np.zeros((4, len(self.levels)))
+        by_feature = np.zeros(self.coefficients.shape)
         for rows in chunks(self.split.fitted_rows(batch)):
             z = self.features.at(self.features.inputs.of(rows))
             residuals = rows.target - self.levels[:, None] - self.coefficients @ z
             every = np.ones(len(rows)) if rows.weights is None else rows.weights
             weights = every * (self.split.parts(rows) != self.folds[:, None])
             slopes, squares = weights * self.tube.slope(residuals), residuals**2
-            sums[:, 0] += np.vecdot(weights, self.tube.loss(residuals))
-            sums[:, 1] += np.vecdot(weights, squares)
-            sums[:, 2] += np.vecdot(every - weights, squares)
-            sums[:, 3] += slopes.sum(axis=1)
-            sums[:, 4:] += slopes @ z.T
-        return sums
+            loss += np.vecdot(weights, self.tube.loss(residuals))
+            errors += np.vecdot(weights, squares)
+            held_out += np.vecdot(every - weights, squares)
+            by_level += slopes.sum(axis=1)
+            by_feature += slopes @ z.T
+        return _Sums(loss, errors, held_out, by_level, by_feature)

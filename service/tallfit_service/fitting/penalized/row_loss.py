@@ -68,7 +68,7 @@ class RowLoss:
 
         split = Split.of(spec, design)
         rows = _Fitted(split, 0.0 if self.is_quadratic else None)
-        check = partial(_checked, ResponseCheck.of(design.recipe, spec.family))
+        check = ResponseCheck.of(design.recipe, spec.family)
         margins = partial(Mapped, rows, partial(MarginsAccumulator, self._layout))
         weights = partial(Parts, split.keying(), partial(Folded, _weight, float.__add__))
         both = partial(Mapped, check, partial(Several, margins, weights))
@@ -223,11 +223,6 @@ class RowLoss:
         problem, start = self._problem, partial(Mapped, self._rows, partial(Several, *starts))
         options = {"levels": self.coding.levels, "progress": self._progress, "sample": self._sample}
         return problem.passes.run(problem.design, start, **options).value  # type: ignore[arg-type]
-
-
-def _checked(check: ResponseCheck, batch: Batch) -> Batch:
-    check(batch.response)
-    return batch
 
 
 def _weight(batch: Batch) -> float:

@@ -24,7 +24,6 @@ from tallfit_service.fitting.unpenalized.irls import Solution, irls
 from tallfit_service.fitting.unpenalized.ols import least_squares_statistics
 from tallfit_service.model.artifact import Artifact
 from tallfit_service.model.notice import Notice
-from tallfit_service.progress import Progress
 from tallfit_service.stats.accumulator import Mapped
 from tallfit_service.stats.batch import Batch
 from tallfit_service.stats.column_sums import column_means
@@ -149,9 +148,7 @@ def _linkage(
         return linkage
     start: Any = partial(Linkage, absorption.sizes)
     start = partial(Mapped, rows, start) if rows else start
-    return problem.passes.run(
-        coding.design, start, levels=coding.levels, progress=Progress("linking")
-    ).value
+    return problem.later_pass(coding, start, "linking")
 
 
 def _described(

@@ -13,7 +13,6 @@ from tallfit_service.fitting.problem import Problem
 from tallfit_service.fitting.unpenalized.influence import Leverage, RowPicker, precision
 from tallfit_service.model.linear import Linear
 from tallfit_service.model.tables import Table
-from tallfit_service.progress import Progress
 from tallfit_service.solvers.triangular import cholesky
 from tallfit_service.stats.accumulator import Folded, Mapped, Several
 from tallfit_service.stats.batch import Batch
@@ -117,10 +116,7 @@ def diagnose(
         starts.append(partial(Mapped, inspector.squared, partial(MomentsAccumulator, layout)))
     start: Any = partial(Several, *starts)
     start = partial(Mapped, rows, start) if rows else start
-    progress = Progress("diagnosing")
-    found, *squares = problem.passes.run(
-        design, start, levels=coding.levels, progress=progress
-    ).value
+    found, *squares = problem.later_pass(coding, start, "diagnosing")
     problem.tables |= _tables(found)
     return _breusch_pagan(problem, Gram(squares[0], True), fit) if gaussian else {}
 

@@ -18,7 +18,6 @@ from tallfit_service.fitting.unpenalized.irls import (
 )
 from tallfit_service.fitting.unpenalized.separation import Population, take_census
 from tallfit_service.model.artifact import Artifact
-from tallfit_service.progress import Progress
 from tallfit_service.solvers.triangular import cholesky
 from tallfit_service.solvers.triangular_kernels import back_substitute
 from tallfit_service.stats.batch import CONSTANT
@@ -43,9 +42,8 @@ def fit_glm(problem: Problem) -> Artifact:
     if not family.fixed_dispersion:  # Newton's weights were the observed ones
         del fit
         working = Working(population.rows, point, expected=True)
-        start, progress = partial(ExpansionAccumulator, working), Progress("weighing")
-        tally = problem.passes.run(coding.design, start, levels=coding.levels, progress=progress)
-        fit = solve(Gram(tally.value.moments, coding.design.recipe.intercept), working).fit
+        expansion = problem.later_pass(coding, partial(ExpansionAccumulator, working), "weighing")
+        fit = solve(Gram(expansion.moments, coding.design.recipe.intercept), working).fit
         df = statistics["df_residual"]
         statistics["dispersion"] = fit.solution.rss / df if df else np.nan  # Pearson's
         scale = np.sqrt(statistics["dispersion"])

@@ -15,6 +15,7 @@ import scipy.linalg
 from tallfit_service.errors import InvalidArgument
 from tallfit_service.fitting.exact import ExactFit
 from tallfit_service.fitting.problem import Problem
+from tallfit_service.fitting.questions import cluster_names
 from tallfit_service.fitting.unpenalized.clusters import SCORE, ClusterAccumulator, Nesting, Squared
 from tallfit_service.fitting.unpenalized.influence import (
     Leverage,
@@ -37,7 +38,7 @@ from tallfit_service.stats.projection import Projection
 PARTITION_BYTES = 48 << 20
 _MAX_PARTITIONS = 1024
 _FEW_CLUSTERS = 30
-_PROGRESS = Progress("scoring")
+_STAGE = "scoring"
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,11 +131,8 @@ def _independent(
     centre: np.ndarray,
 ) -> np.ndarray:
     """Return the sum of score^2 x x', for x = [1, columns - centre]."""
-    coding = linear.coding
     start = partial(Mapped, scored, partial(_Squares, layout))
-    moments = problem.passes.run(
-        coding.design, start, levels=coding.levels, progress=_PROGRESS
-    ).value
+    moments = problem.later_pass(linear.coding, start, _STAGE)
     if not moments.weight:
         return np.zeros((len(columns) + 1, len(columns) + 1))
     gram = Gram(moments, centred=True)
@@ -154,8 +152,8 @@ def _clustered(
 ) -> tuple[np.ndarray, int, set[int]]:
     """Return the same sum over clusters, their count, and the absorbed factors nested in them."""
     coding, passes = linear.coding, problem.passes
-    extras = [f"cluster/{k}" for k in range(len(problem.spec.cluster))]
-    ways = [[extra] for extra in extras] + [extras] * (len(extras) == 2)
+    extras = cluster_names(coding.design)
+    ways = [extras] if len(extras) == 1 else [extras[:1], extras[1:], extras]
     starts = [
         partial(ClusterAccumulator, layout, centre[: layout.width - 1].copy(), way) for way in ways
     ]
@@ -178,7 +176,7 @@ def _clustered(
         finish=partial(_square, places),
         total=_add,
         levels=coding.levels,
-        progress=_PROGRESS,
+        progress=Progress(_STAGE),
     )
     clusters = min(square.clusters for square in squared)
     if clusters < 2:

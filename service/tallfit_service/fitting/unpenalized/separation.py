@@ -20,7 +20,6 @@ from tallfit_service.fitting.problem import Problem
 from tallfit_service.fitting.questions import census_of
 from tallfit_service.fitting.response import ResponseCheck
 from tallfit_service.model.notice import Notice
-from tallfit_service.progress import Progress
 from tallfit_service.stats.accumulator import Folded
 from tallfit_service.stats.batch import CONSTANT, Batch, Block
 from tallfit_service.stats.census import ABOVE_FLOOR, BELOW_CEILING, Census, CensusAccumulator
@@ -56,9 +55,8 @@ def take_census(problem: Problem, limit: WidthLimit) -> Population:
     """Make the first pass: check the response, and set aside the levels that separate it."""
     design, family = problem.design, FAMILIES[problem.spec.family]
     problem.passes.pin(pinned_bytes(problem))
-    count = partial(CensusAccumulator, design.layout, family)
     check = ResponseCheck.of(design.recipe, family.name)
-    start = partial(count, partial(_checked, check))
+    start = partial(CensusAccumulator, design.layout, family, check)
     census, coding = problem.first_pass(start, limit, census_of(family.name))
     if (value := census.lowest[-1]) == census.highest[-1] and value in family.limits:
         message = f"The response {check.name} is {value:g} in every row: complete separation."
@@ -82,8 +80,7 @@ def _without(problem: Problem, population: Population, columns: np.ndarray) -> P
     aside[columns] = 1
     rows = replace(rows, aside=aside)
     start = partial(CensusAccumulator, rows.layout, rows.family, rows.kept)
-    progress = Progress("setting levels aside")
-    census = problem.passes.run(coding.design, start, levels=coding.levels, progress=progress).value
+    census = problem.later_pass(coding, start, "setting levels aside")
     return Population(coding, replace(rows, centre=census.centre) if census.rows else rows, census)
 
 
@@ -112,11 +109,6 @@ def _without_one_sided(problem: Problem, population: Population) -> Population:
     )
     problem.notices.append(Notice("separated_levels", message))
     return _with_live_references(problem, population)
-
-
-def _checked(check: ResponseCheck, batch: Batch) -> Batch:
-    check(batch.response)
-    return batch
 
 
 def _one_sided(census: Census) -> dict[int, np.ndarray]:
@@ -174,8 +166,7 @@ def probe(problem: Problem, population: Population, point: np.ndarray, step: np.
     start = partial(
         Folded[np.ndarray], partial(_extremes, population.rows, point, step, directions), np.maximum
     )
-    coding, progress = population.coding, Progress("checking for separation")
-    found = problem.passes.run(coding.design, start, levels=coding.levels, progress=progress).value
+    found = problem.later_pass(population.coding, start, "checking for separation")
     assert found is not None
     for direction, (most, wrong, relative) in zip(directions, found[1:], strict=True):
         if most > 0 and wrong <= _SLACK * most and relative <= _SLACK:

@@ -26,7 +26,7 @@ from tallfit_service.fitting.problem import Problem, prepare
 from tallfit_service.fitting.questions import MOMENTS, Question, census_of, margins_of
 from tallfit_service.fitting.spec import FitSpec
 from tallfit_service.fitting.splits import Split
-from tallfit_service.fitting.unpenalized.separation import pinned_bytes
+from tallfit_service.fitting.unpenalized.population import pinned_bytes
 from tallfit_service.model.retransform import logarithm_of
 from tallfit_service.stats.accumulator import Folded
 

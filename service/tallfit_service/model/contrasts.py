@@ -190,3 +190,10 @@ class Contrasts:
         except (InvalidArgument, ValueError):
             message = f"The model has no term {text!r}.{suggestion(text, labels)}"
             raise InvalidArgument(message, "UNKNOWN_TERM", "terms") from None
+
+
+def in_model_order(coding: Coding, rows: sp.csr_array) -> sp.csr_array:
+    """Turn rows in layout order into contrasts, with 0 for the intercept."""
+    filled = np.flatnonzero(coding.index >= 0)
+    places, shape = (coding.index[filled], 1 + filled), (rows.shape[1], 1 + len(coding.index))
+    return rows @ sp.csr_array((np.ones(len(filled)), places), shape)

@@ -9,11 +9,9 @@ from tallfit_service.design.coding import Coding
 from tallfit_service.design.expression import Column, columns_in, label
 from tallfit_service.design.types import Kind
 from tallfit_service.errors import InvalidArgument, suggestion
-from tallfit_service.model.contrasts import Contrasts, Estimates
+from tallfit_service.model.contrasts import Contrasts, Estimates, in_model_order
 from tallfit_service.model.linear import Linear
 from tallfit_service.model.retransform import logarithm_of
-from tallfit_service.model.tables import Table
-from tallfit_service.stats.batch import CONSTANT, Block
 from tallfit_service.stats.families import FAMILIES
 
 
@@ -67,9 +65,8 @@ def level_effects(
     values = np.where(np.isnan(found.estimates), np.nan, mean[1:] - mean[0])
     gradients = slope[1:, None] * (row + differences.toarray()) - slope[0] * row
     if relative:
-        gradients = (gradients - np.nan_to_num(values / mean[0])[:, None] * slope[0] * row) / mean[
-            0
-        ]
+        lifts = np.nan_to_num(values / mean[0])
+        gradients = (gradients - lifts[:, None] * slope[0] * row) / mean[0]
         values /= abs(mean[0])
     return Effects(
         reference, contrasts.described(names, values, contrasts.errors(gradients), level)
@@ -131,38 +128,3 @@ def _moves(
             values += [change]
     places = np.concatenate(rows), np.concatenate(columns)
     return sp.csr_array((np.concatenate(values), places), (len(order), len(means))), possible
-
-
-def in_model_order(coding: Coding, rows: sp.csr_array) -> sp.csr_array:
-    filled = np.flatnonzero(coding.index >= 0)
-    places = coding.index[filled], 1 + filled
-    return rows @ sp.csr_array(
-        (np.ones(len(filled)), places), (rows.shape[1], 1 + len(coding.index))
-    )
-
-
-def absorbed_effects(linear: Linear) -> Table:
-    """The first factor's effects hold the intercept; each other's have a weighted mean of zero."""
-    coding, design = linear.coding, linear.coding.design
-    factors: list[str] = []
-    levels: list[str] = []
-    effects: list[np.ndarray] = []
-    rest = linear.intercept
-    for factor in reversed(design.absorbed):
-        block = design.layout.blocks.index(Block(factor, CONSTANT))
-        own = slice(*coding.starts[block : block + 2])
-        shares, mean = linear.centre[own], linear.centre[own] @ linear.effects[own]
-        rest += mean
-        values = linear.effects[own] - mean + rest * (factor == design.absorbed[0])
-        cells = coding.cells(factor)
-        ranks = [
-            np.argsort(design.category(m).order(coding.labels[m]))[c] for m, c in cells.items()
-        ]
-        order = np.lexsort(ranks[::-1])
-        names = zip(
-            *(coding.level_names(m, codes[order]) for m, codes in cells.items()), strict=True
-        )
-        factors[:0] = [":".join(label(design.category(m).value) for m in cells)] * len(order)
-        levels[:0] = map(":".join, names)
-        effects.insert(0, np.where(shares > 0, values, np.nan)[order])
-    return {"factor": factors, "level": levels, "effect": np.concatenate(effects)}

@@ -13,10 +13,11 @@ from tallfit_service.design.expression import columns_in, label
 from tallfit_service.design.rows import PlainRows, Rows
 from tallfit_service.design.types import Kind
 from tallfit_service.errors import FailedPrecondition, InvalidArgument, NotFound, suggestion
+from tallfit_service.model.absorbed import absorbed_effects
 from tallfit_service.model.artifact import Artifact
 from tallfit_service.model.collinearity import Collinearity
 from tallfit_service.model.contrasts import Contrasts, Estimates
-from tallfit_service.model.effects import Effects, absorbed_effects, level_effects
+from tallfit_service.model.effects import Effects, level_effects
 from tallfit_service.model.estimability import Estimability
 from tallfit_service.model.inference import AnovaRow, Inference, Test
 from tallfit_service.model.linear import Linear, load_coding, save_coding

@@ -13,8 +13,7 @@ from tallfit_service.design.bases.polynomials import Polynomial
 from tallfit_service.design.bases.splines import Steps
 from tallfit_service.design.design import Design
 from tallfit_service.design.expression import label
-from tallfit_service.model.contrasts import Contrasts
-from tallfit_service.model.effects import in_model_order
+from tallfit_service.model.contrasts import Contrasts, in_model_order
 from tallfit_service.model.linear import Linear
 from tallfit_service.model.tables import Table
 from tallfit_service.stats.batch import CONSTANT, Block

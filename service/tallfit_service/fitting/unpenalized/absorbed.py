@@ -16,12 +16,12 @@ from tallfit_service.fitting.absorption import Absorption
 from tallfit_service.fitting.exact import ExactFit, exact_limit, solve_exactly
 from tallfit_service.fitting.problem import Problem
 from tallfit_service.fitting.questions import MOMENTS
-from tallfit_service.fitting.unpenalized import separation
 from tallfit_service.fitting.unpenalized.estimates import Absorbed, save_estimates
 from tallfit_service.fitting.unpenalized.glm import glm_statistics
 from tallfit_service.fitting.unpenalized.influence import RowPicker
 from tallfit_service.fitting.unpenalized.irls import Solution, irls
 from tallfit_service.fitting.unpenalized.ols import least_squares_statistics
+from tallfit_service.fitting.unpenalized.population import set_aside, take_census
 from tallfit_service.model.artifact import Artifact
 from tallfit_service.model.notice import Notice
 from tallfit_service.stats.accumulator import Mapped
@@ -92,7 +92,7 @@ def _least_squares(problem: Problem) -> Artifact:
 
 
 def _poisson(problem: Problem) -> Artifact:
-    population = separation.take_census(problem, _limit(problem))
+    population = take_census(problem, _limit(problem))
     coding = population.coding
     sizes = [coding.sizes[factor] for factor in coding.design.absorbed]
     cells = sum(min(a * b, population.census.rows) for a, b in combinations(sizes, 2))
@@ -107,7 +107,7 @@ def _poisson(problem: Problem) -> Artifact:
         singletons += len(core.weights)
         if not len(core.weights) or not core.live.any():
             break
-        population = separation.set_aside(problem, population, absorption.columns[~core.live])
+        population = set_aside(problem, population, absorption.columns[~core.live])
     absorbed = _described(problem, absorption, core, singletons, coding.starts[-1])
     coding = population.coding
 

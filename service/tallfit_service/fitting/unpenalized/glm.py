@@ -16,7 +16,7 @@ from tallfit_service.fitting.unpenalized.irls import (
     irls,
     iterate,
 )
-from tallfit_service.fitting.unpenalized.separation import Population, take_census
+from tallfit_service.fitting.unpenalized.population import Population, take_census
 from tallfit_service.model.artifact import Artifact
 from tallfit_service.solvers.triangular import cholesky
 from tallfit_service.solvers.triangular_kernels import back_substitute

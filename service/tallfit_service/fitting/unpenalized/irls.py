@@ -16,7 +16,7 @@ from tallfit_service.errors import FailedPrecondition, InvalidArgument
 from tallfit_service.fitting.problem import Problem
 from tallfit_service.fitting.starts import Carrier, Checkpoints, previous_model
 from tallfit_service.fitting.unpenalized import separation
-from tallfit_service.fitting.unpenalized.separation import Population
+from tallfit_service.fitting.unpenalized.population import Population
 from tallfit_service.progress import Progress
 from tallfit_service.stats.accumulator import Accumulator, Folded, Several
 from tallfit_service.stats.batch import CONSTANT

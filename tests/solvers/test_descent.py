@@ -29,6 +29,10 @@ PENALTIES = {
 }
 
 
+def loss_of(descent, b):
+    return b @ (descent.matrix.dense() @ b / 2 - descent.target)
+
+
 def correlated(rows=100, columns=12):
     random = np.random.default_rng(0)
     x = random.normal(size=(rows, columns)) + random.normal(size=(rows, 1))
@@ -122,7 +126,7 @@ def test_linf_groups_match_a_quadratic_program():
     member = np.eye(4)[descent.penalty.groups]  # the last four variables bound each group
     bounds = np.block([[np.eye(12), member], [-np.eye(12), member]])
     found = minimize(
-        lambda v: descent.objective(0.0, v[:12].copy()) + 0.6 * v[12:].sum(),
+        lambda v: loss_of(descent, v[:12]) + 0.6 * v[12:].sum(),
         np.zeros(16),
         jac=lambda v: np.r_[-descent.pull(v[:12]), np.full(4, 0.6)],
         constraints={"type": "ineq", "fun": lambda v: bounds @ v, "jac": lambda v: bounds},
@@ -139,7 +143,7 @@ def test_bridge_matches_a_general_solver(name):
     used = np.eye(12)[:, b != 0]  # below 1, every support has its own minimum
     assert (b != 0).all() == (name != "root")
     found = minimize(
-        lambda v: descent.objective(0.0, used @ v) + cost(descent.penalty, 0.2, used @ v),
+        lambda v: loss_of(descent, used @ v) + cost(descent.penalty, 0.2, used @ v),
         1.2 * b @ used,
         tol=1e-12,
     )

@@ -89,10 +89,12 @@ def fit_groups(
     by_group: dict[int, dict[int, Moments]] = {}
     for (code, part), moments in found.items():
         by_group.setdefault(code, {})[part] = moments
-    bare = _own_levels(coding, {})[:2]  # serves every group, if no term has levels
+    bare, bare_codes, _ = _own_levels(coding, {})  # they serve every group, if no term has levels
     groups = {}
     for code, parts in by_group.items():
-        own = _own_levels(coding, parts) if coding.design.layout.blocks else (*bare, parts)
+        own = (
+            _own_levels(coding, parts) if coding.design.layout.blocks else (bare, bare_codes, parts)
+        )
         groups[code] = _Group(*own, _Passes(passes.rows, passes.count))
     outcomes: dict[int, Artifact | str] = {}
     compute = Compute(1, problem.compute.check)

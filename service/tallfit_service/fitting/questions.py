@@ -95,7 +95,7 @@ class Question:
 
     @property
     def least_bytes(self) -> int:
-        return 8 * self.signature.layout.width**2 * max(self.folds, 1) * self._is_moments
+        return 8 * self.signature.layout.width**2 * max(self.folds, 1) if self._is_moments else 0
 
     @property
     def _is_moments(self) -> bool:

@@ -19,13 +19,19 @@ from pydantic import ValidationError
 from tallfit_service.errors import InvalidArgument, ResourceExhausted, TallfitError
 from tallfit_service.model import header as schema
 from tallfit_service.model.artifact import FORMAT_VERSION, Artifact
-from tallfit_service.model.packing import arrays_in, layout_of, padding, parse_json
+from tallfit_service.model.packing import (
+    arrays_in,
+    bytes_of,
+    layout_of,
+    padded,
+    padding,
+    parse_json,
+)
 from tallfit_service.model.soundness import check
 
 MAGIC = b"\x89TALLFIT"
-PREAMBLE = struct.Struct(
-    "<8sQQQ"
-)  # the magic, the format's version, the manifest's size, the file's
+# The magic, the format's version, the manifest's size and the file's.
+PREAMBLE = struct.Struct("<8sQQQ")
 MAX_FILE_BYTES = 4 << 30
 MAX_MANIFEST_BYTES = 64 << 20
 CHUNK_BYTES = 1 << 20
@@ -53,12 +59,10 @@ def _pieces(archive: Archive) -> Iterator[bytes | memoryview]:
     fields = {"name": archive.name, "spec": archive.spec, "header": archive.artifact.header}
     manifest = json.dumps(fields | {"arrays": layout_of(arrays)}).encode()
     sizes = [len(manifest), *(array.nbytes for array in arrays.values())]
-    total = PREAMBLE.size + sum(size + len(padding(size)) for size in sizes) + _DIGEST_BYTES
+    total = PREAMBLE.size + sum(map(padded, sizes)) + _DIGEST_BYTES
     _check_sizes(len(manifest), total)
     yield PREAMBLE.pack(MAGIC, FORMAT_VERSION, len(manifest), total) + manifest + padding(sizes[0])
-    for array in arrays.values():
-        yield np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
-        yield padding(array.nbytes)
+    yield from bytes_of(arrays.values())
 
 
 def read(chunks: Iterable[bytes]) -> Archive:
@@ -77,7 +81,7 @@ def read(chunks: Iterable[bytes]) -> Archive:
         end = PREAMBLE.size + manifest_bytes
         manifest = parse_json(content[PREAMBLE.size : end].tobytes())
         schema.Manifest.model_validate(manifest)
-        arrays = arrays_in(content[end + len(padding(end)) :], manifest["arrays"])
+        arrays = arrays_in(content[padded(end) :], manifest["arrays"])
         check(artifact := Artifact(manifest["header"], arrays))
     return Archive(manifest["name"], manifest["spec"], artifact)
 

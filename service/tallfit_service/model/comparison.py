@@ -17,6 +17,7 @@ from tallfit_service.design.grouping import Grouping
 from tallfit_service.errors import FailedPrecondition
 from tallfit_service.model.inference import f_test
 from tallfit_service.model.model import Model
+from tallfit_service.stats.families import FAMILIES
 
 _HOLD_A_LINE = ("center", "scale", "poly", "bs", "ns")  # functions whose span holds their argument
 
@@ -49,7 +50,8 @@ def compare(a: Model, b: Model) -> Comparison:
             _refuse(f"differ in their {part}", "NOT_NESTED")
     if small.family != large.family or small.models_variance or large.models_variance:
         _refuse("differ in their family or their weights", "NOT_NESTED")
-    for term in [*[()] * small.recipe.intercept, *small.recipe.terms, *small.recipe.absorbed]:
+    constant: list[Term] = [()] if small.recipe.intercept else []
+    for term in [*constant, *small.recipe.terms, *small.recipe.absorbed]:
         if not _spanned(_canonical(small.design, term), large.design):
             _refuse(
                 f"are not nested: the larger lacks {term_label(term) or 'an intercept'}",
@@ -75,15 +77,14 @@ def compare(a: Model, b: Model) -> Comparison:
                 "NOT_NESTED",
             )
         return Comparison("wald", test.statistic, test.p_value, df, test.df_denominator)
-    if large.family in ("binomial", "poisson"):
-        return Comparison(
-            "likelihood_ratio", max(fall, 0), f_test(max(fall, 0), df, float("inf")).p_value, df
-        )
+    fall = max(fall, 0)
+    if FAMILIES[large.family].fixed_dispersion:
+        return Comparison("likelihood_ratio", fall, f_test(fall, df, float("inf")).p_value, df)
     residual = large.statistics["df_residual"]
     dispersion = large.statistics.get("dispersion") or large.statistics.get("sigma", 0) ** 2
     if not dispersion:
         _refuse("cannot be compared, as the larger leaves no residual", "NO_RESIDUAL_DF")
-    test = f_test(max(fall, 0) / dispersion, df, residual)
+    test = f_test(fall / dispersion, df, residual)
     return Comparison("f", test.statistic, test.p_value, df, residual)
 
 

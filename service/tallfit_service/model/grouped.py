@@ -26,6 +26,7 @@ from tallfit_service.model.tables import Table, save_tables
 from tallfit_service.model.unused import Unused
 
 _SHARD_BYTES = 1 << 20  # groups are loaded this much at a time
+_SHARD, _START, _COEFFICIENTS = range(3)  # of a group's place; with no model, its shard is -1
 _LISTED = ("sigma", "r_squared", "penalty", "size", "components", "cv_error")
 
 
@@ -42,11 +43,11 @@ def save_groups(
 ) -> Artifact:
     """A group with no model has the reason in its place."""
     shards = [bytearray()]
-    places = np.zeros((len(models), 3), np.int64)  # shard, start, coefficients
+    places = np.zeros((len(models), 3), np.int64)
     for place, model in zip(places, models, strict=True):
         if len(shards[-1]) > _SHARD_BYTES:
             shards.append(bytearray())
-        place[0] = -1
+        place[_SHARD] = -1
         if isinstance(model, Artifact):
             start = len(shards[-1])
             shards[-1] += pack(Artifact({**model.header, "design": None}, model.arrays))
@@ -64,7 +65,10 @@ def save_groups(
             table[name] = np.array([statistics.get(name, np.nan) for statistics in found], float)
     table["failure"] = [model if isinstance(model, str) else "" for model in models]
     arrays = {f"shard/{k}": np.frombuffer(shard, np.uint8) for k, shard in enumerate(shards)}
-    own = {"coefficients": int(places[:, 2].sum()), "no_inference": fitted[0]["no_inference"]}
+    own = {
+        "coefficients": int(places[:, _COEFFICIENTS].sum()),
+        "no_inference": fitted[0]["no_inference"],
+    }
     own["unused"] = Unused.by_all(Unused.from_json(model["unused"]) for model in fitted).to_json()
     return Artifact({**header, **own, "design": design.recipe.to_json()}).with_sections(
         groups=Artifact({}, {"places": places, **arrays, **save_labels([labels])}),
@@ -93,14 +97,14 @@ class GroupedModel(Model):
     def unpacked(self, code: int) -> Artifact:
         places = self._groups.arrays["places"]
         shard, start, _ = places[code].tolist()
-        following = next((place for place in places[code + 1 :] if place[0] >= 0), (-1, 0))
-        stop = following[1] if following[0] == shard else None
+        following = next((place for place in places[code + 1 :] if place[_SHARD] >= 0), (-1, 0))
+        stop = following[_START] if following[_SHARD] == shard else None
         stored = unpack(self._groups.arrays[f"shard/{shard}"][start:stop])
         stored.header["design"] = self._stored.header["design"]
         return stored
 
     def _member(self, code: int) -> Model | None:
-        if code not in self._members and self._groups.arrays["places"][code, 0] >= 0:
+        if code not in self._members and self._groups.arrays["places"][code, _SHARD] >= 0:
             self._members[code] = Model(self.unpacked(code), self.design, self._shared)
             if not self.design.layout.blocks:
                 self._shared = self._members[code]._linear.coding
@@ -123,7 +127,7 @@ class GroupedModel(Model):
         raise FailedPrecondition(message, "GROUPED_MODEL")
 
     def check(self, options: PredictOptions) -> None:
-        member = self._member(int(np.argmax(self._groups.arrays["places"][:, 0] >= 0)))
+        member = self._member(int(np.argmax(self._groups.arrays["places"][:, _SHARD] >= 0)))
         assert member is not None
         member.check(options)
 
@@ -195,7 +199,7 @@ class GroupedModel(Model):
     ) -> Estimates:
         if adjust:
             self._one_group_only()
-        ends = np.cumsum(counts := self._groups.arrays["places"][:, 2])
+        ends = np.cumsum(counts := self._groups.arrays["places"][:, _COEFFICIENTS])
         pieces, names = [], []
         for code in np.flatnonzero((ends > start) & (ends - counts < stop) & (counts > 0)).tolist():
             first, member = int(ends[code] - counts[code]), self._member(code)

@@ -106,9 +106,8 @@ class Inference:
         return roots
 
     def covariances(self, positions: np.ndarray) -> np.ndarray:
-        return self.covariance.times(self._roots(positions, self.covariance))[
-            :, np.r_[0, self._slopes + 1]
-        ]
+        products = self.covariance.times(self._roots(positions, self.covariance))
+        return products[:, np.r_[0, self._slopes + 1]]
 
     def variances(self, rows: RowMatrix) -> np.ndarray:
         """Return the variance of the fit at each row."""
@@ -154,9 +153,8 @@ class Inference:
         roots = self.covariance.scale * (contrasts[:, used] @ self._roots(used, self.covariance))
         if self.robust:
             usual = self.classical.scale * (contrasts[:, used] @ self._roots(used, self.classical))
-            roots[np.linalg.norm(roots, axis=1) < DEGENERATE * np.linalg.norm(usual, axis=1)] = (
-                np.nan
-            )
+            lost = np.linalg.norm(roots, axis=1) < DEGENERATE * np.linalg.norm(usual, axis=1)
+            roots[lost] = np.nan
         return roots
 
     def wald(self, contrasts: sp.csr_array, gaps: np.ndarray) -> Test:
@@ -210,9 +208,8 @@ def wald_statistic(covariance: np.ndarray, estimates: np.ndarray, scale: float) 
         factor = np.linalg.cholesky(covariance)
     except np.linalg.LinAlgError:
         return np.nan
-    if (
-        factor.diagonal() ** 2 <= DEGENERATE**2 * np.maximum(covariance.diagonal(), scale**2)
-    ).any():
+    floors = DEGENERATE**2 * np.maximum(covariance.diagonal(), scale**2)
+    if (factor.diagonal() ** 2 <= floors).any():
         return np.nan
     return float(np.sum(scipy.linalg.solve_triangular(factor, estimates, lower=True) ** 2))
 

@@ -11,6 +11,7 @@ from tallfit_service.errors import FailedPrecondition
 from tallfit_service.model.artifact import Artifact
 from tallfit_service.model.linear import Linear, load_coding
 from tallfit_service.model.matrix import RowMatrix
+from tallfit_service.model.mixtures import load_shares
 from tallfit_service.model.path import step_index
 from tallfit_service.model.predict import Predictions, PredictOptions
 from tallfit_service.model.reasons import Reasons
@@ -125,8 +126,7 @@ class KernelPredictor:
 
     @cached_property
     def _shares(self) -> dict[int, np.ndarray]:
-        arrays = self._stored.arrays
-        return {int(k.split("/")[1]): arrays[k] for k in arrays if k.startswith("shares/")}
+        return load_shares(self._stored)
 
     def _with_known_levels(self, batch: Batch, row: int) -> tuple[Batch, np.ndarray]:
         """Return copies of a row with known levels in place of its unseen ones, and their shares.

@@ -7,6 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from tallfit_service.design.encoder import entry_codes
+from tallfit_service.model.artifact import Artifact
 from tallfit_service.model.linear import Linear
 from tallfit_service.stats.batch import CONSTANT, Entries
 
@@ -59,3 +60,9 @@ class Mixtures:
                 found, which = np.unique([m[unseen] for m in members], axis=1, return_inverse=True)
                 patterns = [(block, *pattern) for pattern in found.T.tolist()]
                 yield sp.csr_array((x, (rows, which)), (count, len(patterns))), patterns
+
+
+def load_shares(model: Artifact) -> dict[int, np.ndarray]:
+    """Return, for each category, its levels' shares of the training rows."""
+    names = [name for name in model.arrays if name.startswith("shares/")]
+    return {int(name.removeprefix("shares/")): model.arrays[name] for name in names}

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from tallfit_service.model.effects import Effects, level_effects
 from tallfit_service.model.estimability import Estimability
 from tallfit_service.model.inference import AnovaRow, Inference, Test
 from tallfit_service.model.linear import Linear, load_coding, save_coding
+from tallfit_service.model.mixtures import load_shares
 from tallfit_service.model.multiplicity import adjust as adjusted
 from tallfit_service.model.notice import Notice
 from tallfit_service.model.partial_effects import has_curves, partial_effects
@@ -71,6 +72,20 @@ def has_intercept(recipe: Recipe) -> bool:
     return recipe.intercept and not recipe.absorbed
 
 
+def _table_names(header: Mapping[str, Any], design: Design) -> list[str]:
+    """Return those that are stored, and then those that are worked out when asked for."""
+    is_linear = "kernel" not in header and "groups" not in header
+    derived = {
+        "effects": bool(design.absorbed),
+        "columns": "inference" in header,
+        "correlation": "inference" in header,
+        "terms": True,
+        "traces": is_linear and "path" in header,
+        "partial_effects": is_linear and has_curves(design),
+    }
+    return [*header.get("tables", ()), *(name for name, applies in derived.items() if applies)]
+
+
 class Model:
     def __init__(
         self, artifact: Artifact, design: Design | None = None, coding: Coding | None = None
@@ -95,11 +110,7 @@ class Model:
         self.response = label(recipe.response) if recipe.response else ""
         self._variance = Model(artifact.section("noise")) if "noise" in header else None
         self.models_variance = self._variance is not None
-        self.tables = [*header.get("tables", ()), *["effects"] * bool(design.absorbed)]
-        self.tables += ["columns", "correlation"] * ("inference" in header) + ["terms"]
-        if "kernel" not in header and "groups" not in header:
-            self.tables += ["traces"] * ("path" in header)
-            self.tables += ["partial_effects"] * has_curves(design)
+        self.tables = _table_names(header, design)
         self._skip = int(not has_intercept(recipe))  # vectors below always start with an intercept
 
     @cached_property
@@ -138,7 +149,10 @@ class Model:
     def portable(self, options: PredictOptions = _POINT) -> "Model":
         """Return the model with all that such predictions need in memory, to send to workers."""
         spare = ["tables/", "inference/collinearity/", "noise/inference/"]
-        spare += ["inference/"] * (not options.interval) + ["path/"] * (options.step is None)
+        if not options.interval:
+            spare.append("inference/")
+        if options.step is None:
+            spare.append("path/")
         arrays = self._stored.arrays
         needed = {name: arrays[name] for name in arrays if not name.startswith(tuple(spare))}
         return type(self)(Artifact(self._stored.header, needed))
@@ -179,11 +193,10 @@ class Model:
             from tallfit_service.model.kernel import KernelPredictor
 
             return KernelPredictor(stored)
-        names = [name for name in stored.arrays if name.startswith("shares/")]
         return Predictor(
             self._linear,
             self._estimability,
-            lambda: {int(name.split("/")[1]): stored.arrays[name] for name in names},
+            partial(load_shares, stored),
             lambda: self._inference,
             self._noise,
             shrunk=self.recipe.every_level and bool(self.no_inference),
@@ -336,7 +349,7 @@ class Model:
         if name == "effects":
             return absorbed_effects(self._linear)
         if name == "terms":
-            labels = self.design.term_labels * ("kernel" not in self._stored.header)
+            labels = [] if "kernel" in self._stored.header else self.design.term_labels
             counts = np.bincount(self._linear.coding.terms, minlength=len(labels))[: len(labels)]
             own = slice(self._skip, None)
             return {"term": ["Intercept", *labels][own], "coefficients": np.r_[1, counts][own]}

@@ -52,6 +52,11 @@ def parse_json(text: bytes) -> Any:
 def framed(text: bytes, arrays: Iterable[np.ndarray]) -> Iterator[bytes | memoryview]:
     """Yield the length of a header, that header, and the arrays' own memory."""
     yield len(text).to_bytes(8, "little") + text + padding(len(text))
+    yield from bytes_of(arrays)
+
+
+def bytes_of(arrays: Iterable[np.ndarray]) -> Iterator[bytes | memoryview]:
+    """Yield what `arrays_in` reads."""
     for array in arrays:
         yield np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
         yield padding(array.nbytes)

@@ -224,7 +224,9 @@ def _inference(stored: Artifact, arrays: _Arrays, coding: Coding, estimated: np.
     used = arrays.take("inference/used", _BYTE, len(coding.index)).astype(bool)
     _require((coding.index[used] >= 0).all(), "an empty combination has a variance")
     count, robust = int(used.sum()), "classical" in stored.header["collinearity"]
-    roots = ["inference/covariance", *["inference/collinearity/classical"] * robust]
+    roots = ["inference/covariance"]
+    if robust:
+        roots.append("inference/collinearity/classical")
     for root in roots:
         for k, start in enumerate(range(0, count, PANEL_ROWS)):
             rows = min(PANEL_ROWS, count - start)

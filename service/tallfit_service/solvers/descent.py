@@ -39,9 +39,6 @@ class Descent:
     def pull(self, b: np.ndarray) -> np.ndarray:
         return self.target - self.matrix.times(b)
 
-    def objective(self, strength: float, b: np.ndarray) -> float:
-        return float(b @ (self.matrix.times(b) / 2 - self.target)) + self.penalty.value(strength, b)
-
     @cached_property
     def empty(self) -> np.ndarray:
         """The fit of the exempt columns alone, which is where a path starts."""

@@ -26,11 +26,8 @@ class LeastSquares:
         """Take over the (p + 1, p + 1) factor of [X y]; `lengths` are the norms of X's columns."""
         p = len(triangle) - 1
         aliased = triangle.diagonal()[:p] == 0
-        slopes, effects, rss = (
-            back_substitute(triangle, p),
-            triangle[:p, p].copy(),
-            triangle[p, p] ** 2,
-        )
+        slopes = back_substitute(triangle, p)
+        effects, rss = triangle[:p, p].copy(), triangle[p, p] ** 2
         # With 1 as its pivot, an aliased column of the inverse is that column's dependency.
         inverse, dropped = triangle[:p, :p], np.flatnonzero(aliased)
         inverse[dropped, dropped] = 1

@@ -61,9 +61,8 @@ class Ridge:
             matrix[np.diag_indices(len(matrix))] += added
             inverse = self._inverse_factor(matrix)
             solutions[step] = inverse @ (self.target @ inverse)
-            traces[step] = np.count_nonzero(inverse.diagonal()) - added @ np.vecdot(
-                inverse, inverse
-            )
+            rank = np.count_nonzero(inverse.diagonal())
+            traces[step] = rank - added @ np.vecdot(inverse, inverse)
         return solutions, traces
 
     def _inverse_factor(self, matrix: np.ndarray) -> np.ndarray:

@@ -80,10 +80,8 @@ class Basis:
         if self.features.kernel is None:
             return np.eye(len(self.features)), np.empty(0)
         if penalizes_coefficients(self.problem.spec):  # equal columns share one coefficient
-            exact = self.centre_of_row is not None
-            return np.diag(np.sqrt(self.counts if exact else np.ones(len(self.counts)))), np.empty(
-                0
-            )
+            copies = np.ones(len(self.counts)) if self.centre_of_row is None else self.counts
+            return np.diag(np.sqrt(copies)), np.empty(0)
         return whitening(self.features.at(self.features.centres))
 
     def steps(

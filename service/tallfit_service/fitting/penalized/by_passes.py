@@ -68,7 +68,8 @@ class _Search:
         found = penalties_of(spec, problem.design.term_labels, coding.terms)
         penalties = [self._in_layout(penalty) for penalty in found]
         if (exempt := penalties[0].factors == 0).any():
-            (bare,) = self._tracer.start(penalties[0], exempt & False, self._tracer.sets[:1])
+            no_columns = np.zeros_like(exempt)
+            (bare,) = self._tracer.start(penalties[0], no_columns, self._tracer.sets[:1])
             self._null_deviance = bare.evaluation.deviance
         path = [step for penalty in penalties for step in self._trace(penalty)]
         steps, validation = self._steps(path)

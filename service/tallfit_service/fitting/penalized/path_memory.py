@@ -1,6 +1,6 @@
 """What a path fitted by passes need not work out again: its checkpoint, and a refit's last path."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -56,7 +56,8 @@ class PathMemory:
     def next_path(self) -> list[Step]:
         """Return the list to which to add the next path's steps, with any that are known."""
         self._begun += 1
-        self._paths += [[]] * (len(self._paths) < self._begun)
+        if len(self._paths) < self._begun:
+            self._paths.append([])
         return self._paths[self._begun - 1]
 
     def point_of(self, step: Step) -> np.ndarray:
@@ -87,11 +88,9 @@ class PathMemory:
         }
 
     def _restore(self, saved: Arrays) -> None:
-        parts: Sequence[np.ndarray] = [saved[f"points/{k}"] for k in ("data", "indices", "indptr")]
-        points, folds = (
-            sp.csr_array(tuple(parts), (len(parts[2]) - 1, self._size)),
-            len(self._loss.folds),
-        )
+        data, indices, indptr = (saved[f"points/{name}"] for name in ("data", "indices", "indptr"))
+        points = sp.csr_array((data, indices, indptr), (len(indptr) - 1, self._size))
+        folds = len(self._loss.folds)
         steps = [
             Step(
                 **{name: float(saved[name][k]) for name in _SCALARS},

@@ -191,7 +191,8 @@ class PathTracer:
         for k, fit in enumerate(fits):
             # For the lasso it is the count (Zou, Hastie and Tibshirani, 2007).
             if counts[k] and fit.strength and (fit.penalty.is_grouped or fit.penalty.shape < 1):
-                waiting += [k] * (counts[k] <= _MOST_FOR_DF)
+                if counts[k] <= _MOST_FOR_DF:
+                    waiting.append(k)
                 counts[k] = np.nan
         while waiting:
             held = np.cumsum([len(supports[k]) ** 2 for k in waiting])

@@ -146,11 +146,12 @@ class RowLoss:
         mean[:width] -= self.centre
         mean *= usable & self._centred
         spread = np.where(usable, np.sqrt(square), 1)
-        flags = self._level, self._centred, usable
         # Only the first pass saw the response with its origin still in it.
         level = self._level_for(margins.mean[-1] - self.origin * (fold is None))
         level = level if self._centred and np.isfinite(level) else 0.0
-        return Columns(fold, weight, *flags, mean, spread, scale, level, self._unit)
+        return Columns(
+            fold, weight, self._level, self._centred, usable, mean, spread, scale, level, self._unit
+        )
 
     @contextmanager
     def sampling(self, rows: int) -> Iterator[None]:

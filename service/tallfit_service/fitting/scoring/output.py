@@ -121,9 +121,8 @@ class Output:
                 store.write(guard, _GUARD)
             moves = [partial(store.rename, p.path, t) for p, t in zip(parts, targets, strict=True)]
             list(store.map(lambda move: move(), moves))
-            if {entry.path for entry in store.walk(self.location)} - {guard, *earlier} != {
-                *targets
-            }:
+            present = {entry.path for entry in store.walk(self.location)}
+            if present - {guard, *earlier} != set(targets):
                 raise self._overtaken()
         except BaseException:
             list(store.map(store.delete, targets))

@@ -35,7 +35,9 @@ class ScoreSpec(BaseModel):
         spec = validated(cls, options)
         if spec.where:
             parse_expression(spec.where, "where")
-        taken = {"prediction", "reason", *("lower", "upper") * bool(spec.options.interval)}
+        taken = {"prediction", "reason"}
+        if spec.options.interval:
+            taken |= {"lower", "upper"}
         for key in spec.keys:
             if key.casefold() in taken:  # many readers of Parquet ignore case
                 message = f"With this key, the output would have two columns named {key!r}."

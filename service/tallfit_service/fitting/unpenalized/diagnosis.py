@@ -63,12 +63,8 @@ class _Inspector:
         rows = np.empty(0, _ROW)
         if self.leverage:
             hat = weight * curvature * self.leverage(batch)
-            cook = (
-                residuals**2
-                * hat
-                / np.where(hat < 1 - 1e-10, (1 - hat) ** 2, np.inf)
-                / self.cook_scale
-            )
+            rest = np.where(hat < 1 - 1e-10, 1 - hat, np.inf)  # a row that fits itself gets 0
+            cook = residuals**2 * hat / rest**2 / self.cook_scale
             rows = np.empty(len(at := _leaders(hat, cook)), _ROW)
             for origin, own, places in batch.take(at).by_file():
                 rows["file"][own], rows["row"][own] = origin.path, origin.first_row + places
@@ -83,9 +79,8 @@ class _Inspector:
 
 def _leaders(*measures: np.ndarray) -> np.ndarray:
     count = min(LISTED, len(measures[0]))
-    return np.unique([np.argpartition(-values, count - 1)[:count] for values in measures]).astype(
-        np.intp
-    )
+    highest = [np.argpartition(-values, count - 1)[:count] for values in measures]
+    return np.unique(highest).astype(np.intp)
 
 
 def diagnose(

@@ -120,12 +120,12 @@ def _anova(fit: ExactFit, linear: Linear, meat: np.ndarray | None, scale: float)
     live = np.flatnonzero(~fit.solution.aliased)
     effects, terms = fit.solution.effects, linear.coding.terms[fit.used][live]
     counts, squares = np.bincount(terms), np.bincount(terms, effects[live] ** 2)
-    table = np.array([np.arange(len(counts)), counts, squares, squares]).T[counts > 0]
+    present, walds = np.flatnonzero(counts), squares.copy()
     if meat is not None:
-        for row in table:
-            own = live[terms == row[0]]
-            row[3] = wald_statistic(meat[np.ix_(1 + own, 1 + own)], effects[own], scale)
-    return table
+        for term in present:
+            own = live[terms == term]
+            walds[term] = wald_statistic(meat[np.ix_(1 + own, 1 + own)], effects[own], scale)
+    return np.column_stack([present, counts[present], squares[present], walds[present]])
 
 
 def _estimability(fit: ExactFit, absorbed: Absorbed | None) -> Artifact | None:

@@ -216,8 +216,9 @@ class Translator:
             a, b = map(
                 self.text if textual else self._seconds if mixed else self.exact, (left, right)
             )
-        by_bytes = ' COLLATE "C"' * (kinds[0] is Kind.TEXT and relation not in ("==", "!="))
-        return f"({a}{by_bytes} {relation.replace('==', '=')} {b})"
+        if kinds[0] is Kind.TEXT and relation not in ("==", "!="):
+            a += ' COLLATE "C"'  # in the order of the bytes
+        return f"({a} {relation.replace('==', '=')} {b})"
 
     def _against(self, node: Expression, value: Scalar) -> tuple[str, str]:
         """Return an expression and a constant, in a type in which they compare truly."""

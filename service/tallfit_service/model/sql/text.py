@@ -39,7 +39,8 @@ def real(value: float) -> str:
     if not isfinite(value):
         return "NULL" if value != value else INFINITY if value > 0 else f"(-{INFINITY})"
     text = repr(float(value))
-    text += "e0" * ("e" not in text)
+    if "e" not in text:
+        text += "e0"
     return f"({text})" if text.startswith("-") else text
 
 

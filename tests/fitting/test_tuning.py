@@ -193,3 +193,10 @@ def test_cp_finds_a_fit_that_leaves_no_noise(client, tmp_path, method, slope):
     data = write(tmp_path, {"y": 1 + slope * x, "x": x, "z": z})
     model = client.fit(data, "y ~ x + z", method=method, criterion="cp")
     assert model.coefficients == pytest.approx({"Intercept": 1, "x": slope, "z": 0})
+
+
+def test_a_refit_keeps_fold_by_just_while_it_draws_rows(client, data):
+    model = client.fit(data, FORMULA, method="lasso", fold_by="x", folds=3)
+    tested = model.refit(criterion="bic", test=0.3)
+    assert tested.spec["fold_by"] == "x"
+    assert "fold_by" not in tested.refit(criterion="aic", test=None).spec

@@ -1,6 +1,6 @@
 """The methods: each one's driver, and the options that apply to it."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -125,8 +125,7 @@ def check_options(given: Mapping[str, Any], absorbs: bool) -> None:
     if "exposure" in given and family not in ("poisson", "gamma"):
         refuse("exposure", "exposure applies only to the poisson and gamma families.")
     if given.get("criterion") in CRITERIA_BY_DF:
-        draws = {"fold_by"} if "test" in given or "inference" in given else set()
-        for option in sorted((FOLD_OPTIONS - draws) & set(given)):
+        for option in sorted(for_folds_alone(given)):
             refuse(option, f"{option} does not apply to the criterion {given['criterion']}.")
     if given.get("criterion") == "cv_1se" and "validation" in given:
         refuse("criterion", "cv_1se needs several folds, and a validation set is one.")
@@ -155,8 +154,14 @@ def overridden(stored: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[
     if method := METHODS.get(given.get("method", "")):
         dropped |= set(stored) - EVERYWHERE - method.options
     if given.get("criterion") in CRITERIA_BY_DF:
-        dropped |= FOLD_OPTIONS - ({"fold_by"} if {"test", "inference"} & set(stored) else set())
+        dropped |= for_folds_alone((set(stored) - dropped) | set(given))
     return {name: value for name, value in stored.items() if name not in dropped} | given
+
+
+def for_folds_alone(given: Collection[str]) -> set[str]:
+    """Return the options that only folds use: `fold_by` also draws the rows that are held out."""
+    holds_out = "test" in given or "inference" in given
+    return (FOLD_OPTIONS - {"fold_by"} if holds_out else FOLD_OPTIONS) & set(given)
 
 
 def _turned_on(given: Mapping[str, Any]) -> set[str]:

@@ -8,7 +8,12 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from tallfit_service.design.formula import parse_formula
 from tallfit_service.design.parser import parse_expression
 from tallfit_service.errors import InvalidArgument
-from tallfit_service.fitting.methods import FOLD_OPTIONS, METHODS, STEP_OPTIONS, check_options
+from tallfit_service.fitting.methods import (
+    METHODS,
+    STEP_OPTIONS,
+    check_options,
+    for_folds_alone,
+)
 
 Text = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
 Positive = Annotated[float, Field(gt=0)]
@@ -116,8 +121,7 @@ class FitSpec(BaseModel):
         method = METHODS[self.method]
         if self.criterion:
             return self.criterion
-        given = self.model_fields_set - ({"fold_by"} if self.test or self.inference else set())
-        if given & FOLD_OPTIONS or self.penalties or len(self.l1_ratio) > 1:
+        if for_folds_alone(self.model_fields_set) or self.penalties or len(self.l1_ratio) > 1:
             return "cv"
         return None if self.model_fields_set & STEP_OPTIONS else method.criterion
 

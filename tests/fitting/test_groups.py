@@ -93,3 +93,11 @@ def test_a_statistic_that_the_first_group_lacks_is_listed_for_the_others(client,
 def test_a_refit_that_turns_diagnosis_off_keeps_its_groups(client, data):
     model = client.fit(data, "y ~ x", by="shop")
     assert model.refit(diagnose=False).coefficients == pytest.approx(model.coefficients)
+
+
+def test_a_step_of_each_groups_path_can_be_evaluated(client, tmp_path):
+    frame = FRAME[FRAME.shop < 2]
+    data = write(tmp_path, frame)
+    model = client.fit(data, "y ~ x + z", by="shop", method="lasso", penalties=[1e3, 0.01], folds=3)
+    about_means = frame.y - frame.groupby("shop").y.transform("mean")
+    assert model.evaluate(data, step=0).rmse == pytest.approx(np.sqrt(np.mean(about_means**2)))

@@ -9,6 +9,7 @@ from tallfit_service.design.parser import parse_expression
 from tallfit_service.errors import InvalidArgument
 from tallfit_service.fitting.spec import Text, validated
 from tallfit_service.model.model import Model
+from tallfit_service.model.predict import PredictOptions
 
 
 class EvaluationSpec(BaseModel):
@@ -37,6 +38,8 @@ class EvaluationSpec(BaseModel):
         """Refuse an option that this model would ignore."""
         if "bins" in self.model_fields_set and model.family != "binomial":
             raise InvalidArgument("bins applies only to a binomial model.", "BAD_OPTION", "bins")
-        if self.step is not None and model.chosen_step is None:
+        if self.step is not None and "by" in model.recipe.keys:  # each group has its own path
+            model.check(PredictOptions(step=self.step))
+        elif self.step is not None and model.chosen_step is None:
             message = f"step does not apply to a model fitted by {model.method}: it has no path."
             raise InvalidArgument(message, "BAD_OPTION", "step")

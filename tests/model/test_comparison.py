@@ -164,3 +164,7 @@ def test_a_binomial_effect_is_in_the_probability(client, data):
     assert (lift.estimate, lift.standard_error) == pytest.approx(
         (q / p - 1, np.sqrt(gradient @ expected.cov_params() @ gradient)), rel=1e-5
     )
+
+
+def test_there_is_no_lift_over_a_mean_of_zero(client, data):
+    assert "no lift" in refusal(client.fit(data, "y ~ b - 1").effect, "b", relative=True)

@@ -65,6 +65,9 @@ def level_effects(
     values = np.where(np.isnan(found.estimates), np.nan, mean[1:] - mean[0])
     gradients = slope[1:, None] * (row + differences.toarray()) - slope[0] * row
     if relative:
+        if not mean[0]:
+            message = f"The mean at the reference {reference!r} is 0, so there is no lift over it."
+            raise InvalidArgument(message, "BAD_OPTION", "relative")
         lifts = np.nan_to_num(values / mean[0])
         gradients = (gradients - lifts[:, None] * slope[0] * row) / mean[0]
         values /= abs(mean[0])

@@ -4,19 +4,18 @@ import os
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Self
 
-from tallfit import description, evaluation, export, scoring
+from tallfit import description, evaluation, export, refit, scoring
 from tallfit.connection import Connection
 from tallfit.embedded import EmbeddedService
 from tallfit.job import Job
 from tallfit.messages import build, check_count
 from tallfit.model import Model
+from tallfit.plan import Plan
 from tallfit.submission import Data, Location, submission
 from tallfit.v1 import fit_pb2, jobs_pb2, models_pb2
 
 if TYPE_CHECKING:
     import pyarrow as pa
-
-    from tallfit.plan import Plan
 
 
 def connect(
@@ -96,20 +95,16 @@ class Client:
 
     def submit_score(
         self, model: str, data: Data, output: Location, **options: Any
-    ) -> "Job[scoring.ScoreResult]":
+    ) -> Job[scoring.ScoreResult]:
         """Queue what `Model.score` waits for."""
         return scoring.submit(self._connection, model, data, output, **options)
 
     def submit_refit(self, model: str, **overrides: Any) -> Job[Model]:
         """Queue what `Model.refit` waits for."""
-        from tallfit import refit
-
         return refit.submit(self._connection, model, **overrides)
 
-    def plan(self, data: Data, formula: str, **options: Any) -> "Plan":
+    def plan(self, data: Data, formula: str, **options: Any) -> Plan:
         """Say what a fit would take, without starting it."""
-        from tallfit import refit
-
         return refit.plan(self._connection, None, data=data, formula=formula, **options)
 
     def describe(self, data: Data) -> description.Description:

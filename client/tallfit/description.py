@@ -3,10 +3,10 @@
 from typing import Any
 
 from tallfit.connection import Connection
-from tallfit.evaluation import Record
 from tallfit.messages import to_dict
+from tallfit.record import Record
 from tallfit.submission import Data, with_data
-from tallfit.summary import align, clipped, printable
+from tallfit.text import align, clipped, counted, printable
 from tallfit.v1 import data_pb2 as pb
 
 
@@ -34,8 +34,8 @@ class Description(Record):
 
     def __repr__(self) -> str:
         totals = (
-            f"{_count(self.rows, 'row')} in {_count(self.files, 'file')} and "
-            f"{_count(self.row_groups, 'row group')}, {_size(self.bytes)}"
+            f"{counted(self.rows, 'row')} in {counted(self.files, 'file')} and "
+            f"{counted(self.row_groups, 'row group')}, {_size(self.bytes)}"
         )
         if self.table_version is not None:
             totals += f"; version {self.table_version} of a Delta table"
@@ -63,15 +63,11 @@ def _line(column: DataColumn) -> list[str]:
     return [
         printable(column.name),
         column.kind,
-        clipped(", ".join(["partition"] * column.partition + column.types)),
+        clipped(", ".join(["partition", *column.types] if column.partition else column.types)),
         "unknown" if column.nulls is None else f"{column.nulls:,}",
         *sizes,
-        f"absent from {_count(column.absent_files, 'file')}" if column.absent_files else "",
+        f"absent from {counted(column.absent_files, 'file')}" if column.absent_files else "",
     ]
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + "s" * (number != 1)
 
 
 def _size(count: int) -> str:

@@ -1,39 +1,17 @@
 """A model's errors on a dataset."""
 
-from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from tallfit.connection import Connection
 from tallfit.messages import to_dict
+from tallfit.record import Record
 from tallfit.submission import Data, submission
-from tallfit.summary import align, number, printable
+from tallfit.text import align, number, printable
 from tallfit.v1 import evaluation_pb2 as pb
 from tallfit.v1 import jobs_pb2
 
 if TYPE_CHECKING:
     from tallfit.job import Job
-
-
-class Record(Mapping[str, Any]):
-    """Reads both as a mapping and by attribute."""
-
-    def __init__(self, values: Mapping[str, Any]) -> None:
-        self.__dict__.update(values)
-
-    def __getitem__(self, name: str) -> Any:
-        return self.__dict__[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.__dict__)
-
-    def __len__(self) -> int:
-        return len(self.__dict__)
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in self.items())})"
-
-    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
-        printer.text(str(self))
 
 
 class CalibrationBin(Record):
@@ -104,15 +82,3 @@ def submit(
         kind, pb.EvaluationSpec, reference, request_id, {"data": data, **options}, connection
     )
     return Job(connection, connection.call(connection.jobs.SubmitEvaluation, request))
-
-
-def evaluate(
-    connection: Connection,
-    reference: str,
-    data: Data,
-    *,
-    progress: bool | None = None,
-    **options: Any,
-) -> Evaluation:
-    """Submit an evaluation and wait for it. Ctrl-C cancels the job."""
-    return submit(connection, reference, data, **options).attend(progress)

@@ -16,7 +16,6 @@ from tallfit.model import Model
 from tallfit.scoring import ScoreResult
 from tallfit.v1 import jobs_pb2 as pb
 
-EAGER_COEFFICIENTS = 5000  # fetched with the model, so that they can be read after `close`
 ENDLESS_SECONDS = 1e9  # gRPC takes a much later deadline for one that has passed
 SPEC_FIELDS = {"fit": "spec", "evaluate": "evaluation_spec", "score": "score_spec"}
 
@@ -108,8 +107,7 @@ class Job(Generic[Result]):
         if self.kind == "evaluate":
             return cast(Result, Evaluation.of(self._message.evaluation))
         model = Model.fetch(self._connection, f"{self._message.model}@{self._message.revision}")
-        if model.coefficient_count <= EAGER_COEFFICIENTS:
-            _ = model.coefficients
+        model._preload()  # for use after `close`
         return cast(Result, model)
 
     def attend(self, progress: bool | None = None) -> Result:

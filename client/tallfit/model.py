@@ -15,8 +15,9 @@ from tallfit.messages import build, to_dict
 from tallfit.results import AnovaRow, Comparison, Estimate, FTest
 from tallfit.step import Step
 from tallfit.submission import Data, Location
-from tallfit.summary import SHOWN, Text, clipped, summarize
+from tallfit.summary import SHOWN, Text, summarize
 from tallfit.tables import to_arrow, to_columns
+from tallfit.text import clipped
 from tallfit.v1 import models_pb2 as pb
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from tallfit.plan import Plan
 
 _LEVEL = 0.95
+_EAGER_COEFFICIENTS = 5000
 
 
 class Model:
@@ -260,13 +262,18 @@ class Model:
         inputs = self.inputs | self.unused_inputs if "step" in options else self.inputs
         return prediction.predict(self._connection, self.reference, rows, options, inputs)
 
-    def evaluate(self, data: Data, **options: Any) -> evaluation.Evaluation:
+    def evaluate(
+        self, data: Data, *, progress: bool | None = None, **options: Any
+    ) -> evaluation.Evaluation:
         """Measure the model's errors on a dataset, in one pass on the cluster."""
-        return evaluation.evaluate(self._connection, self.reference, data, **options)
+        return evaluation.submit(self._connection, self.reference, data, **options).attend(progress)
 
-    def score(self, data: Data, output: Location, **options: Any) -> scoring.ScoreResult:
+    def score(
+        self, data: Data, output: Location, *, progress: bool | None = None, **options: Any
+    ) -> scoring.ScoreResult:
         """Predict a dataset on the cluster, and write the predictions as Parquet."""
-        return scoring.score(self._connection, self.reference, data, output, **options)
+        job = scoring.submit(self._connection, self.reference, data, output, **options)
+        return job.attend(progress)
 
     def refit(self, *, progress: bool | None = None, **overrides: Any) -> "Model":
         """Repeat the model's request as a new revision. None restores an option's default."""
@@ -310,12 +317,17 @@ class Model:
     def _table(self) -> Coefficients:
         return self._fetch_table(level=None if self.no_inference else _LEVEL)
 
+    def _preload(self) -> None:
+        """Fetch the coefficients if they are few, so that reading them needs no server."""
+        if self.coefficient_count <= _EAGER_COEFFICIENTS:
+            _ = self.coefficients
+
     def _table_at(self, level: float, step: int | None = None) -> Coefficients:
         if step is not None:
             return self._fetch_table(step=step).without_errors()
-        return (
-            self._table if self.no_inference or level == _LEVEL else self._fetch_table(level=level)
-        )
+        if self.no_inference or level == _LEVEL:
+            return self._table
+        return self._fetch_table(level=level)
 
     def _fetch_table(self, **options: Any) -> Coefficients:
         request = build(pb.StreamCoefficientsRequest, {"model": self.reference, **options})

@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from tallfit.text import clipped
 from tallfit.v1 import fit_pb2
 
 _LISTED_TERMS = 10
@@ -47,17 +48,20 @@ class Plan:
             f"Files     {self.files:,}, of which {self.files_cached:,} cached",
             f"Rows      {self.rows:,}, of {len(self.inputs):,} columns",
             f"Columns   {about}{self.columns:,}{_widest(self.terms)}",
-            *[f"Absorbed  {about}{sum(self.absorbed.values()):,} levels{_widest(self.absorbed)}"]
-            * bool(self.absorbed),
-            f"Memory    {about or 'about '}{memory}, of a budget of {budget}",
         ]
+        if self.absorbed:
+            levels = sum(self.absorbed.values())
+            lines.append(f"Absorbed  {about}{levels:,} levels{_widest(self.absorbed)}")
+        lines.append(f"Memory    {about or 'about '}{memory}, of a budget of {budget}")
         for number, step in enumerate(self.passes):
-            how = step.times + ", in files that are not cached" * step.cached
+            how = f"{step.times}, in files that are not cached" if step.cached else step.times
             lines.append(f"{'' if number else 'Passes':10}{number + 1}. {step.purpose} ({how})")
         return "\n".join(lines)
 
 
 def _widest(terms: dict[str, int]) -> str:
     wide = sorted((name for name in terms if terms[name] > 1), key=lambda name: -terms[name])
-    listed = ", ".join(f"{name}: {terms[name]:,}" for name in wide[:_LISTED_TERMS])
-    return f" ({listed}{', ...' * (len(wide) > _LISTED_TERMS)})" if wide else ""
+    listed = [f"{clipped(name)}: {terms[name]:,}" for name in wide[:_LISTED_TERMS]]
+    if len(wide) > _LISTED_TERMS:
+        listed.append("...")
+    return f" ({', '.join(listed)})" if listed else ""

@@ -1,5 +1,6 @@
 """What tests and estimates return."""
 
+import math
 from dataclasses import dataclass
 
 from tallfit.v1 import models_pb2 as pb
@@ -53,4 +54,4 @@ def estimates(reply: pb.Coefficients) -> dict[str, Estimate]:
 
 
 def known(value: float | None) -> float | None:
-    return value if value == value else None
+    return None if value is None or math.isnan(value) else value

@@ -3,10 +3,10 @@
 from typing import TYPE_CHECKING, Any
 
 from tallfit.connection import Connection
-from tallfit.evaluation import Record
 from tallfit.messages import to_dict
+from tallfit.record import Record
 from tallfit.submission import Data, Location, submission
-from tallfit.summary import printable
+from tallfit.text import counted, printable
 from tallfit.v1 import jobs_pb2
 from tallfit.v1 import scoring_pb2 as pb
 
@@ -32,7 +32,7 @@ class ScoreResult(Record):
         return dict(self)
 
     def __str__(self) -> str:
-        rows = f"{self.rows:,} row" + "s" * (self.rows != 1)
+        rows = counted(self.rows, "row")
         lines = [f"Wrote {rows} scored by {self.model} to {self.output}", *self.notices]
         return "\n".join(map(printable, lines))
 
@@ -54,16 +54,3 @@ def submit(
         jobs_pb2.SubmitScoreRequest, pb.ScoreSpec, reference, request_id, options, connection
     )
     return Job(connection, connection.call(connection.jobs.SubmitScore, request))
-
-
-def score(
-    connection: Connection,
-    reference: str,
-    data: Data,
-    output: Location,
-    *,
-    progress: bool | None = None,
-    **options: Any,
-) -> ScoreResult:
-    """Submit a scoring job and wait for it. Ctrl-C cancels the job."""
-    return submit(connection, reference, data, output, **options).attend(progress)

@@ -1,21 +1,17 @@
 """A model as R's `summary` prints it."""
 
-import math
 import sys
 from collections.abc import Iterator, Sequence
-from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
 from tallfit.coefficients import Coefficients, Excerpt
 from tallfit.messages import check_count
+from tallfit.text import NAME_WIDTH, align, clipped, number, p_value, printable, stars
 
 if TYPE_CHECKING:
     from tallfit.model import Model
 
 SHOWN = 100  # coefficients, by default
-NAME_WIDTH = 60
-
-_STARS = [(0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, ".")]
 _OPTIONS = (
     "where",
     "weights",
@@ -115,53 +111,8 @@ def left_out(table: Coefficients, excerpts: Sequence[Excerpt]) -> Iterator[str]:
         yield f"{zeros:,} of zero"
 
 
-def number(value: float | None, digits: int = 6) -> str:
-    return "NA" if value is None or math.isnan(value) else f"{value:.{digits}g}"
-
-
-def p_value(value: float | None) -> str:
-    return "<2e-16" if value is not None and value < 2e-16 else number(value, 3)
-
-
-def stars(p: float | None) -> str:
-    return next((mark for limit, mark in _STARS if p is not None and p < limit), "")
-
-
-def printable(text: str) -> str:
-    """Labels come from data, and may hold a terminal's control codes."""
-    return text if text.isprintable() else repr(text)[1:-1]
-
-
-def clipped(text: str, width: int = NAME_WIDTH) -> str:
-    """Make text printable, and cut out the middle if it is too long: levels differ at the end."""
-    text = printable(text)
-    return text if len(text) <= width else f"{text[: width // 2]}...{text[3 - (width + 1) // 2 :]}"
-
-
-def align(rows: Sequence[Sequence[str]], left: Sequence[int] = (0,)) -> str:
-    """Lay cells out in columns, flush right but for those in `left`. Rows may be short."""
-    cells = [[(text, _width(text)) for text in map(printable, row)] for row in rows]
-    widths = [max(used for _, used in column) for column in zip_longest(*cells, fillvalue=("", 0))]
-    return "\n".join(
-        "  ".join(
-            text + " " * (widths[i] - used) if i in left else " " * (widths[i] - used) + text
-            for i, (text, used) in enumerate(row)
-        ).rstrip()
-        for row in cells
-    )
-
-
 def _figure(value: float) -> str:
     return f"{value:,}" if isinstance(value, int) else number(value, 4)
-
-
-def _width(text: str) -> int:
-    """On a terminal, where a Chinese character takes two cells and an accent none."""
-    if text.isascii():
-        return len(text)
-    from rich.cells import cell_len
-
-    return cell_len(text)
 
 
 def _options(spec: dict[str, Any]) -> Iterator[str]:

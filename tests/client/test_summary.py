@@ -8,6 +8,8 @@ from IPython.core.formatters import DisplayFormatter
 from numpy.testing import assert_allclose
 from wcwidth import wcswidth
 
+from tallfit import cli
+
 FRAME = shop()
 
 
@@ -47,6 +49,15 @@ def test_columns_line_up_whatever_the_names(client, tmp_path):
     assert len(rows) == 6 and len({row.split()[0] for row in rows}) == 6
     assert len({wcswidth(row) for row in rows}) == 1 and 0 < wcswidth(rows[0]) < 80
     assert "w" * 5000 in model.summary(max_coefficients=None)
+
+
+def test_control_codes_in_a_plan_or_an_error_never_reach_the_terminal(client, tmp_path, capsys):
+    data = write(tmp_path, FRAME[["y", "x"]].rename(columns={"x": "x\x1b[2J"}))
+    plan = client.plan(data, "y ~ poly(`x\x1b[2J`, 3)")
+    assert r"x\x1b[2J" in str(plan) and "\x1b" not in str(plan)
+    name = client.fit(data, "y ~ .").name
+    assert cli.main(["predict", name, "z=1", "--server", client.address]) == 1
+    assert r"It needs x\x1b[2J" in capsys.readouterr().err
 
 
 def test_a_notebook_shows_a_model_as_html_and_its_summary_as_text(client, data):

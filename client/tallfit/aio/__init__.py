@@ -7,7 +7,6 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, cast, ov
 import tallfit
 from tallfit.aio.threads import Interruptible, Operation
 from tallfit.connection import Connection
-from tallfit.job import EAGER_COEFFICIENTS
 from tallfit.submission import Location
 
 __all__ = ["Client", "Job", "Model", "connect", "local"]
@@ -179,8 +178,10 @@ def local(home: Location | None = None, workers: int | None = None) -> Client:
 def _loaded(result: R) -> R:
     """Fetch a model's attributes now, while off the event loop."""
     if isinstance(result, tallfit.Model):
-        _ = result.groups, result.chosen_step is None or result.path
-        _ = result.coefficient_count > EAGER_COEFFICIENTS or result.coefficients
+        result._preload()
+        _ = result.groups
+        if result.chosen_step is not None:
+            _ = result.path
     return result
 
 

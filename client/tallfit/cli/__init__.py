@@ -22,6 +22,7 @@ from tallfit.cli import (
     test,
 )
 from tallfit.cli.common import Parser
+from tallfit.text import printable_lines
 
 
 def parser() -> argparse.ArgumentParser:
@@ -59,7 +60,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (tallfit.TallfitError, OSError) as error:
-        print(f"tallfit: {error}", file=sys.stderr)
+        print(f"tallfit: {printable_lines(str(error))}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("tallfit: interrupted", file=sys.stderr)

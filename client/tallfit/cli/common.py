@@ -103,6 +103,14 @@ def print_json(value: Any) -> None:
     print(json.dumps(_strict(value), indent=2))
 
 
+def print_result(result: Any, arguments: Arguments) -> None:
+    """Print a plan, a description, an evaluation or a scoring's result."""
+    if wants_json(arguments):
+        print_json(result.to_dict())
+    else:
+        print(result)
+
+
 def local_time(time: datetime.datetime) -> str:
     return f"{time.astimezone():%Y-%m-%d %H:%M:%S}"
 

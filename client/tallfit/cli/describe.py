@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tallfit.cli.common import Arguments, command, open_client, print_json, wants_json
+from tallfit.cli.common import Arguments, command, open_client, print_result
 
 
 def register(commands: Any) -> None:
@@ -14,8 +14,4 @@ def register(commands: Any) -> None:
 def run(arguments: Arguments) -> None:
     """Show a dataset's columns, types, nulls and sizes, from its footers."""
     with open_client(arguments) as client:
-        description = client.describe(arguments.data)
-    if wants_json(arguments):
-        print_json(description.to_dict())
-    else:
-        print(description)
+        print_result(client.describe(arguments.data), arguments)

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from tallfit import Evaluation
-from tallfit.cli.common import Arguments, command, open_client, print_json, wants_json
+from tallfit.cli.common import Arguments, command, open_client, print_result
 from tallfit.cli.flags import add_flags, read_flags
 from tallfit.cli.models import REFERENCE
 from tallfit.v1.evaluation_pb2 import EvaluationSpec
@@ -21,11 +20,4 @@ def run(arguments: Arguments) -> None:
     options = read_flags(arguments, EvaluationSpec)
     with open_client(arguments) as client:
         job = client.submit_evaluation(arguments.model, arguments.data, **options)
-        print_evaluation(job.attend(), arguments)
-
-
-def print_evaluation(evaluation: Evaluation, arguments: Arguments) -> None:
-    if wants_json(arguments):
-        print_json(evaluation.to_dict())
-    else:
-        print(evaluation)
+        print_result(job.attend(), arguments)

@@ -4,12 +4,11 @@ import argparse
 import sys
 from typing import Any
 
-from tallfit.cli.common import Arguments, command, open_client, print_json, wants_json
+from tallfit.cli.common import Arguments, command, open_client, print_result
 from tallfit.cli.flags import add_flags, read_flags
 from tallfit.cli.models import print_model
 from tallfit.client import Client
 from tallfit.model import Model
-from tallfit.plan import Plan
 from tallfit.v1.fit_pb2 import FitSpec
 
 
@@ -48,7 +47,7 @@ def fit(arguments: Arguments) -> None:
     request, options = (arguments.data, arguments.formula), _options(arguments)
     with open_client(arguments) as client:
         if arguments.dry_run:
-            _print_plan(client.plan(*request, **options), arguments)
+            print_result(client.plan(*request, **options), arguments)
         else:
             _print_fit(client, client.fit(*request, **options), arguments)
 
@@ -60,7 +59,7 @@ def refit(arguments: Arguments) -> None:
     with open_client(arguments) as client:
         model = client.get_model(arguments.model)
         if arguments.dry_run:
-            _print_plan(model.plan_refit(**overrides), arguments)
+            print_result(model.plan_refit(**overrides), arguments)
         else:
             _print_fit(client, model.refit(**overrides), arguments)
 
@@ -68,13 +67,6 @@ def refit(arguments: Arguments) -> None:
 def _options(arguments: Arguments) -> dict[str, Any]:
     job = {"name": arguments.name, "request_id": arguments.request_id}
     return read_flags(arguments, FitSpec) | job
-
-
-def _print_plan(plan: Plan, arguments: Arguments) -> None:
-    if wants_json(arguments):
-        print_json(plan.to_dict())
-    else:
-        print(plan)
 
 
 def _print_fit(client: Client, model: Model, arguments: Arguments) -> None:

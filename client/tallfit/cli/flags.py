@@ -26,7 +26,9 @@ def add_flags(parser: argparse.ArgumentParser, message: Any, skip: Collection[st
                 settings = {"action": "extend", "type": numbers, "metavar": "NUMBER[,...]"}
             elif field.is_repeated:
                 settings["action"] = "append"
-        text = comments.get(field.full_name, "") + (" May be repeated." * field.is_repeated)
+        text = comments.get(field.full_name, "") + (
+            " May be repeated." if field.is_repeated else ""
+        )
         flag = "--" + field.name.replace("_", "-")
         parser.add_argument(flag, dest=field.full_name, help=text.replace("%", "%%"), **settings)
 

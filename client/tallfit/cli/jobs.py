@@ -4,10 +4,17 @@ import sys
 from typing import Any
 
 from tallfit import Job, Model
-from tallfit.cli.common import Arguments, command, local_time, open_client, print_json, wants_json
-from tallfit.cli.evaluate import print_evaluation
+from tallfit.cli.common import (
+    Arguments,
+    command,
+    local_time,
+    open_client,
+    print_json,
+    print_result,
+    wants_json,
+)
 from tallfit.cli.models import print_model
-from tallfit.summary import align
+from tallfit.text import align, printable_lines
 
 LISTED = 50
 
@@ -49,7 +56,7 @@ def wait(arguments: Arguments) -> None:
         if isinstance(result, Model):
             print_model(result, arguments)
         else:
-            print_evaluation(result, arguments)
+            print_result(result, arguments)
 
 
 def cancel(arguments: Arguments) -> None:
@@ -64,7 +71,9 @@ def _print_job(job: Job, arguments: Arguments) -> None:
     if wants_json(arguments):
         print_json(job.to_dict())
     else:
-        print(_table([job]) + (f"\n\n{job.error}" if job.error else ""))
+        print(_table([job]))
+        if error := job.error:
+            print(f"\n{printable_lines(str(error))}")
 
 
 def _table(jobs: list[Job]) -> str:

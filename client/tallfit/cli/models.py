@@ -6,7 +6,7 @@ from typing import Any
 from tallfit import Model
 from tallfit.cli.common import Arguments, command, local_time, open_client, print_json, wants_json
 from tallfit.cli.flags import add_flags, read_flags
-from tallfit.summary import align
+from tallfit.text import align
 from tallfit.v1.models_pb2 import SqlOptions
 
 REFERENCE = "NAME for its newest revision, NAME@NUMBER or NAME@ALIAS."

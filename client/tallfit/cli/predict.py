@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from tallfit.cli.common import Arguments, command, open_client, print_json, wants_json
 from tallfit.cli.flags import add_flags, read_flags
 from tallfit.cli.models import REFERENCE
-from tallfit.summary import align, number
+from tallfit.text import align, number
 from tallfit.v1.predictions_pb2 import PredictOptions
 
 if TYPE_CHECKING:

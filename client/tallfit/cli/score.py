@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tallfit.cli.common import Arguments, command, open_client, print_json, wants_json
+from tallfit.cli.common import Arguments, command, open_client, print_result
 from tallfit.cli.flags import add_flags, read_flags
 from tallfit.cli.models import REFERENCE
 from tallfit.v1.scoring_pb2 import ScoreSpec
@@ -21,8 +21,4 @@ def run(arguments: Arguments) -> None:
     options = read_flags(arguments, ScoreSpec)
     with open_client(arguments) as client:
         job = client.submit_score(arguments.model, arguments.data, arguments.output, **options)
-        result = job.attend()
-    if wants_json(arguments):
-        print_json(result.to_dict())
-    else:
-        print(result)
+        print_result(job.attend(), arguments)

@@ -6,7 +6,7 @@ from typing import Any
 from tallfit import Model
 from tallfit.cli.common import Arguments, command, open_client, print_json, wants_json
 from tallfit.cli.models import REFERENCE
-from tallfit.summary import align, number, p_value, stars
+from tallfit.text import align, number, p_value, stars
 
 
 def register(commands: Any) -> None:
@@ -45,9 +45,9 @@ def _anova(model: Model, arguments: Arguments) -> None:
     if wants_json(arguments):
         print_json({term: asdict(row) for term, row in table.items()})
         return
-    squares, known = model.family == "gaussian", model.family in ("binomial", "poisson")
-    heading = ["Chi-sq/Df", "Pr(>Chi)"] if known else ["F value", "Pr(>F)"]
-    rows = [["", "Df", "Sum Sq" if squares else "Deviance", *heading, ""]]
+    known_dispersion = model.family in ("binomial", "poisson")
+    heading = ["Chi-sq/Df", "Pr(>Chi)"] if known_dispersion else ["F value", "Pr(>F)"]
+    rows = [["", "Df", "Sum Sq" if model.family == "gaussian" else "Deviance", *heading, ""]]
     for term, row in table.items():
         test = [number(row.statistic), p_value(row.p_value), stars(row.p_value)]
         rows.append([term, f"{row.df:,}", number(row.sum_of_squares), *test])

@@ -46,7 +46,8 @@ def _panel(axes: Axes, model: "Model", term: str, curves: dict[str, Curve]) -> N
             for name in ("x", "effect", "lower", "upper")
         )
         variable = rows[0]["variable"]
-        if unit := not periodic and _MILLISECONDS.get(model.inputs.get(variable, "")):
+        unit = None if periodic else _MILLISECONDS.get(model.inputs.get(variable, ""))
+        if unit:
             x = (x * unit).astype("datetime64[ms]")
         lines += axes.plot(x, effect, color=colour, linewidth=1.6)
         axes.fill_between(x, lower, upper, color=colour, alpha=0.15, linewidth=0)
@@ -55,4 +56,4 @@ def _panel(axes: Axes, model: "Model", term: str, curves: dict[str, Curve]) -> N
     if list(curves) != [""]:
         legend(axes, lines, list(curves))
     axes.set_title(literal(term, 44))
-    axes.set_xlabel(literal(variable) + ", over one period" * periodic)
+    axes.set_xlabel(literal(variable) + (", over one period" if periodic else ""))

@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from tallfit.errors import FailedPrecondition
-from tallfit.summary import clipped
+from tallfit.text import clipped
 
 INK, MUTED, FAINT = "#1f2933", "#64707d", "#c5ccd3"
 # Okabe and Ito's colours, which the colour-blind can tell apart, less their yellow.

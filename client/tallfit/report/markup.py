@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 
 from tallfit import summary
+from tallfit.text import clipped, number, printable
 
 if TYPE_CHECKING:
     from tallfit.model import Model
@@ -29,7 +30,7 @@ _HEADLINES = {
 
 def _printable(value: Any) -> Any:
     """Escaping leaves control characters, some of which reverse the text around them."""
-    return summary.printable(value) if type(value) is str else value
+    return printable(value) if type(value) is str else value
 
 
 _TEMPLATES = jinja2.Environment(
@@ -40,7 +41,7 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.filters["clipped"] = summary.clipped
+_TEMPLATES.filters["clipped"] = clipped
 
 
 def render(template: str, **values: Any) -> str:
@@ -48,7 +49,7 @@ def render(template: str, **values: Any) -> str:
 
 
 def rounded(value: float) -> str:
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e10 else summary.number(value, 4)
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e10 else number(value, 4)
 
 
 def overview(model: "Model", limit: int) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from tallfit.evaluation import Evaluation
 from tallfit.plots.accuracy import measure
 from tallfit.report.markup import overview, render, rounded
 from tallfit.submission import Location
-from tallfit.summary import number, p_value
+from tallfit.text import number, p_value
 
 if TYPE_CHECKING:
     from tallfit.model import Model
@@ -67,7 +67,9 @@ def _evaluation(model: "Model", data: Any, where: str | None) -> tuple[Evaluatio
         return None, "No rows were read for this report."
     if data is not None or where:
         source = own if data is None else "Measured on the data given to the report."
-        return measure(model, data, where), source + f" Only rows where {where}." * bool(where)
+        return measure(
+            model, data, where
+        ), f"{source} Only rows where {where}." if where else source
     if not model.job or model.statistics["rows"] > REREAD_ROWS:
         return None, "Give the report data, to measure the model's errors on it."
     try:

@@ -37,7 +37,7 @@ def _name_job(record: logging.LogRecord) -> bool:
 class _TextFormatter(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
         about = getattr(record, "job", record.name)
-        message = record.message.replace("\n", "\n    ")  # so that users' text cannot forge a line
+        message = "\n    ".join(record.message.splitlines())  # users' text cannot forge a line
         return f"{self.formatTime(record)} {record.levelname} {about}: {message}"
 
 

@@ -70,7 +70,9 @@ class Processes:
     def _supervise(self, slot: int) -> None:
         while True:
             child = self._children[slot]
-            for _ in child.stdout or ():
+            for line in child.stdout or ():
+                if (said := line.decode(errors="replace").strip()) not in ("", "ready"):
+                    log.error("Process %d did not start. %s", child.pid, said)
                 self._nudge()
             status = child.wait()
             metrics.forget(child.pid)

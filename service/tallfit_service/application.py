@@ -34,12 +34,12 @@ class Application:
         self._database = Database(settings.home, settings.database_url, settings.migrate)
         self._catalog = Catalog(self._database, settings.model_cache, settings.keep_revisions)
         rules = QueueSettings(
-            settings.running_jobs,
-            settings.lease_seconds,
-            settings.max_queued_jobs,
-            settings.job_retention.total_seconds(),
-            settings.retry_seconds,
-            private,
+            running_jobs=settings.running_jobs,
+            lease_seconds=settings.lease_seconds,
+            max_queued_jobs=settings.max_queued_jobs,
+            job_retention=settings.job_retention.total_seconds(),
+            retry_seconds=settings.retry_seconds,
+            private=private,
         )
         self.queue = JobQueue(self._database, self._catalog, self._fitter, rules)
         uploads = _uploads(settings, self.queue)
@@ -100,9 +100,11 @@ def door(settings: Settings, shared: bool = False) -> Door:
 
 
 def _roots(settings: Settings) -> Roots:
-    writable = settings.output_roots or (() if settings.data_roots else None)
-    readable = filter(None, [*(settings.data_roots or ()), _upload_root(settings)])
-    return Roots(readable if settings.data_roots else None, writable)
+    """None stands for anywhere."""
+    if not settings.data_roots:
+        return Roots(None, settings.output_roots or None)
+    readable = filter(None, [*settings.data_roots, _upload_root(settings)])
+    return Roots(readable, settings.output_roots or ())
 
 
 def _upload_root(settings: Settings) -> str | None:

@@ -57,8 +57,8 @@ def _variable(name: str) -> str:
 
 
 def _help(name: str, field: FieldInfo) -> str:
-    shown = field.default is not None and not field.is_required() and not field.default_factory
-    default = (
-        f" Default: {str(field.default).lower() if field.annotation is bool else field.default}."
-    )
-    return f"{field.description}{default if shown else ''} [{_variable(name)}]".replace("%", "%%")
+    text = field.description
+    if field.default is not None and not field.is_required() and not field.default_factory:
+        default = str(field.default).lower() if field.annotation is bool else field.default
+        text = f"{text} Default: {default}."
+    return f"{text} [{_variable(name)}]".replace("%", "%%")

@@ -2,8 +2,7 @@
 
 import datetime
 import threading
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tallfit_service.engine.cache import Cache
 from tallfit_service.engine.link import Link
@@ -30,37 +29,44 @@ class Fitter:
         *,
         roots: "Roots | None" = None,
         cache: Cache | None = None,
-        **cluster_options: Any,
     ) -> None:
-        self._cluster_arguments, self._cluster_options = (scheduler, workers), cluster_options
+        self._scheduler, self._workers = scheduler, workers
         self._memory_budget, self._roots, self._cache = memory_budget, roots, cache
         self._cluster: Cluster | None = None
-        self._lock = threading.Lock()
+        self._lock = threading.Lock()  # also for imports: two threads at them can deadlock
 
     def fit(
         self, spec: FitSpec, monitor: Monitor, today: datetime.date, previous: Model | None = None
     ) -> Artifact:
-        return self._function("driver", "fit")(spec, self._context(monitor, today, previous))
+        with self._lock:
+            from tallfit_service.fitting.driver import fit
+        return fit(spec, self._context(monitor, today, previous))
 
     def plan(
         self, spec: FitSpec, monitor: Monitor, today: datetime.date, previous: Model | None = None
     ) -> Json:
         """Return the fields of a FitPlan message."""
-        return self._function("dry_run", "plan")(spec, self._context(monitor, today, previous))
+        with self._lock:
+            from tallfit_service.fitting.dry_run import plan
+        return plan(spec, self._context(monitor, today, previous))
 
     def evaluate(
         self, model: Model, spec: EvaluationSpec, monitor: Monitor, today: datetime.date
     ) -> Json:
-        return self._function("evaluation", "evaluate")(model, spec, self._context(monitor, today))
+        with self._lock:
+            from tallfit_service.fitting.evaluation import evaluate
+        return evaluate(model, spec, self._context(monitor, today))
 
     def score(
         self, model: Model, spec: ScoreSpec, monitor: Monitor, today: datetime.date, job: str
     ) -> Json:
-        context = self._context(monitor, today)
-        return self._function("scoring.driver", "score")(model, spec, context, job)
+        with self._lock:
+            from tallfit_service.fitting.scoring.driver import score
+        return score(model, spec, self._context(monitor, today), job)
 
     def warm(self) -> None:
-        self._function("driver", "fit")
+        with self._lock:
+            import tallfit_service.fitting.driver  # noqa: F401
         self._load().start()
 
     def close(self) -> None:
@@ -73,14 +79,10 @@ class Fitter:
         budget = self._memory_budget
         return Context(self._load(), monitor, today, budget, self._roots, self._cache, previous)
 
-    def _function(self, module: str, name: str) -> Any:
-        with self._lock:  # two threads that import the same modules can deadlock
-            return getattr(import_module(f"tallfit_service.fitting.{module}"), name)
-
     def _load(self) -> "Cluster":
         with self._lock:
             if self._cluster is None:
                 from tallfit_service.engine.cluster import Cluster
 
-                self._cluster = Cluster(*self._cluster_arguments, **self._cluster_options)
+                self._cluster = Cluster(self._scheduler, self._workers)
             return self._cluster

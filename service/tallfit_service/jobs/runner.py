@@ -70,7 +70,7 @@ class Runner:
                 run.over.set()
         accepted = set(self._accepted)
         now, queued, untried, running = self._store.census()
-        if not queued + running:
+        if not (queued or running):
             self._accepted -= accepted
         metrics.JOBS.set(queued, "queued")
         metrics.JOBS.set(running, "running")

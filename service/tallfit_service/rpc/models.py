@@ -22,7 +22,7 @@ from tallfit_service.store.catalog import Catalog
 from tallfit_service.store.models import Revision
 
 COEFFICIENTS_A_MESSAGE = 16_384
-COVARIANCES_A_MESSAGE = paging.TARGET_BYTES // 8
+NUMBERS_A_MESSAGE = paging.TARGET_BYTES // 8
 COVARIANCES_A_BLOCK = 4 << 20  # computed together, as each block reads the whole factor
 
 
@@ -131,8 +131,8 @@ class ModelService:
         rows = max(1, COVARIANCES_A_BLOCK // max(count, 1))
         for row in range(0, count, rows):
             block = loaded.model.covariance(row, min(row + rows, count)).ravel()
-            for start in range(0, len(block), COVARIANCES_A_MESSAGE):
-                values = block[start : start + COVARIANCES_A_MESSAGE].tolist()
+            for start in range(0, len(block), NUMBERS_A_MESSAGE):
+                values = block[start : start + NUMBERS_A_MESSAGE].tolist()
                 yield pb.CovarianceBlock(model=loaded.reference, values=values)
 
     def GetPath(self, request: pb.GetPathRequest, context: ServicerContext) -> pb.Path:
@@ -199,7 +199,7 @@ def table_pages(reference: str, table: Table) -> Iterator[pb.Table]:
                 column.texts.extend(values[start:stop])
         return reply
 
-    count, step = len(next(iter(table.values()))), max(COVARIANCES_A_MESSAGE // len(table), 1)
+    count, step = len(next(iter(table.values()))), max(NUMBERS_A_MESSAGE // len(table), 1)
     for start in range(0, max(count, 1), step):
         yield from paging.pieces(start, min(start + step, count), encode)
 

@@ -80,7 +80,7 @@ def _joined(model: Model, parts: list[Rows], options: PredictOptions) -> Predict
         results.append(result := _predict(model, part, options, start))
         reasons |= {start + row: reason for row, reason in result.reasons.items()}
         start += len(result.prediction)
-    names = ["prediction", *["lower", "upper"] * bool(options.interval)]
+    names = ["prediction", "lower", "upper"] if options.interval else ["prediction"]
     prediction, *limits = [np.concatenate([getattr(r, name) for r in results]) for name in names]
     return Predictions(prediction, reasons, *limits)
 

@@ -1,6 +1,7 @@
 """Rows and predictions on the wire, plain or as Arrow."""
 
 import datetime
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -72,11 +73,11 @@ def plain_reply(model: str, result: Predictions, start: int, stop: int) -> pb.Pr
     add = reply.predictions.add
     for index, value in enumerate(result.prediction[start:stop].tolist(), start):
         row = add()
-        if value == value:
+        if not math.isnan(value):
             row.prediction = value
         if result.lower is not None and result.upper is not None:
             lower, upper = result.lower.item(index), result.upper.item(index)
-            if lower == lower:
+            if not math.isnan(lower):
                 row.lower, row.upper = lower, upper
         if index in result.reasons:
             row.reason = result.reasons[index]

@@ -183,7 +183,8 @@ class ModelStore:
             named = connection.execute(aliases.select().filter_by(model=name)).all()
         found = {f"{name}@{number}": number for number in numbers}
         found |= {f"{name}@{row.alias}": row.number for row in named}
-        found |= {name: max(numbers)} if numbers else {}
+        if numbers:
+            found[name] = max(numbers)
         return {reference: f"{name}@{number}" for reference, number in found.items()}
 
 
@@ -249,7 +250,7 @@ def _fetch(connection: sa.Connection, query: sa.Select) -> list[Revision]:
     rows = connection.execute(query).all()
     found = {(row.model, row.number): Revision(**row._asdict(), aliases=[]) for row in rows}
     named = aliases.select().where(aliases.c.model.in_({row.model for row in rows}))
-    for model, alias, number, _ in connection.execute(named.order_by(aliases.c.alias)):
-        if revision := found.get((model, number)):
-            revision.aliases.append(alias)
+    for row in connection.execute(named.order_by(aliases.c.alias)):
+        if revision := found.get((row.model, row.number)):
+            revision.aliases.append(row.alias)
     return list(found.values())

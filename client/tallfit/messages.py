@@ -137,7 +137,12 @@ def _write(field: Any, value: Any, name: str) -> Any:
         value = _size(name, value)
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise _bad(name, "a number", value)
-    return float(value) if field.cpp_type in _FLOATS else _integer(field, value, name)
+    if field.cpp_type not in _FLOATS:
+        return _integer(field, value, name)
+    try:
+        return float(value)
+    except OverflowError:
+        raise InvalidArgument(f"{name} is too large for a float.", "BAD_OPTION", name) from None
 
 
 def _integer(field: Any, value: Any, name: str) -> int:

@@ -16,8 +16,10 @@ def run(command: str, arguments: list[str]) -> None:
     """The layers are imported only once the flags are known to be good."""
     if command == "migrate":
         store = StoreSettings.load("tallfit migrate", arguments)
+        from tallfit_service import logs
         from tallfit_service.store.database import Database
 
+        logs.configure(store.log_format, store.log_level)
         Database(store.home, store.database_url).close()
         return
     fixed = EMBEDDED if command == "embedded" else {}

@@ -39,3 +39,20 @@ def test_labels_that_together_outgrow_their_codes(client, tmp_path):
     assert parts[0]["g"].type.index_type == pa.int8()
     model = client.fit(write(tmp_path, *parts, use_dictionary=False), "y ~ x + g", cache=False)
     assert_same_fit(model, reference("y ~ x + g", frame), 1e-8)
+
+
+def test_tiny_row_groups_of_text_keep_their_rows_in_order(client, tmp_path):
+    data = write(tmp_path / "data", FRAME, row_group_size=7)
+    model = client.fit(data, "y ~ x + g", where="z > 3")
+    assert_same_fit(model, reference("y ~ x + g", FRAME[FRAME.z > 3]))
+    model.score(data, tmp_path / "scores")
+    scores = pd.read_parquet(tmp_path / "scores")["prediction"]
+    np.testing.assert_allclose(scores, model.predict(FRAME)["prediction"])
+
+
+def test_a_column_that_files_lack_or_fill_with_nan_is_null(client, tmp_path):
+    first, second, third = split(FRAME, 3)
+    nans = pa.table(third.drop(columns="g")).append_column("g", pa.array(np.full(300, np.nan)))
+    data = write(tmp_path, first, second.drop(columns="x"), nans)
+    model = client.fit(data, "y ~ x + g", absent_columns="null")
+    assert_same_fit(model, reference("y ~ x + g", first))

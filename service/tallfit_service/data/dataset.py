@@ -133,6 +133,15 @@ class Dataset:
         return found
 
     @cached_property
+    def _holders(self) -> dict[str, list[_Shape]]:
+        """The shapes that have each identity, stored or as a partition."""
+        found: dict[str, list[_Shape]] = {}
+        for shape, positions in self._positions.items():
+            for identity in {*positions, *map(self.identity, shape.keys)}:
+                found.setdefault(identity, []).append(shape)
+        return found
+
+    @cached_property
     def names(self) -> list[str]:
         """Every spelling of every column."""
         if self.table:
@@ -157,9 +166,9 @@ class Dataset:
         identity = self.identity(name)
         return {
             shape.schema.arrow.field(position).type
-            for shape, positions in self._positions.items()
+            for shape in self._holders.get(identity, ())
             if identity not in map(self.identity, shape.keys)
-            for position in positions.get(identity, ())
+            for position in self._positions[shape][identity]
         }
 
     def expect(self, fields: Mapping[str, str]) -> None:
@@ -179,7 +188,8 @@ class Dataset:
         """Return the type of each of these columns, and how to read them from each file."""
         self.expect(fields)
         sightings = {
-            name: self._sight(name, field, absent_is_null) for name, field in fields.items()
+            name: self._sight(name, field, absent_is_null, self._files)
+            for name, field in fields.items()
         }
         files = []
         for number, members in enumerate(self._files.values()):
@@ -194,12 +204,17 @@ class Dataset:
         return {name: _unify(name, found) for name, found in sightings.items()}, files
 
     def type_of(self, name: str, field: str, absent_is_null: bool) -> ColumnType:
-        return _unify(name, self._sight(name, field, absent_is_null))
+        absence_tells = not absent_is_null or self.table or name in self._above.types
+        shapes = self._files if absence_tells else self._holders.get(self.identity(name), [])
+        return _unify(name, self._sight(name, field, absent_is_null, shapes))
 
-    def _sight(self, name: str, field: str, absent_is_null: bool) -> list[_Sighting]:
+    def _sight(
+        self, name: str, field: str, absent_is_null: bool, shapes: Iterable[_Shape]
+    ) -> list[_Sighting]:
         """Find a column in each shape."""
         identity, found = self.identity(name), []
-        for shape, members in self._files.items():
+        for shape in shapes:
+            members = self._files[shape]
             example = members[0].entry.path
             if keys := [key for key in shape.keys if self.identity(key) == identity]:
                 seen = _Sighting(self._partitions.types[keys[0]], members, key=keys[0])

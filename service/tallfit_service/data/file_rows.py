@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from tallfit_service.data.dataset import File
-from tallfit_service.data.kernels import EVERY_ROW, NO_COLUMN, copy_columns, locate
+from tallfit_service.data.kernels import ALL_NULL, EVERY_ROW, NO_COLUMN, copy_columns, locate
 from tallfit_service.design import arrow
 from tallfit_service.design.rows import PlainRows, Rows
 from tallfit_service.design.types import TEMPORAL, Kind
@@ -23,16 +23,19 @@ class Decoded:
     def located(self, names: Sequence[str], kinds: Sequence[Kind]) -> tuple[np.ndarray, list[int]]:
         """Return these columns as `copy_columns` takes them, and those that it cannot copy."""
         if id(names) not in self._located:
-            stored, column = self.stored, self.columns.column
-            found = [  # a number where a time is wanted must be refused, not copied
-                locate(column(stored[name]))
-                if name in stored and kind not in TEMPORAL
-                else NO_COLUMN
-                for name, kind in zip(names, kinds, strict=True)
-            ]
+            found = [self._place(name, kind) for name, kind in zip(names, kinds, strict=True)]
             others = [j for j, place in enumerate(found) if place is NO_COLUMN]
             self._located[id(names)] = names, np.array(found, np.int64).reshape(-1, 4), others
         return self._located[id(names)][1:]
+
+    def lacks(self, name: str) -> bool:
+        return name not in self.stored and all(f.constants[name] is None for f in self.files)
+
+    def _place(self, name: str, kind: Kind) -> tuple[int, int, int, int]:
+        if name not in self.stored:
+            return ALL_NULL if self.lacks(name) else NO_COLUMN
+        # A number where a time is wanted must be refused, not copied.
+        return NO_COLUMN if kind in TEMPORAL else locate(self.columns.column(self.stored[name]))
 
 
 class FileRows(Rows):
@@ -67,6 +70,8 @@ class FileRows(Rows):
             if name in decoded.stored:
                 array = decoded.columns.column(decoded.stored[name])
                 array = array.slice(self._start, self._length)
+            elif decoded.lacks(name):
+                array = pa.nulls(self._length)
             else:
                 values = [file.constants[name] for file in decoded.files]
                 labels = PlainRows({name: values}, len(values)).array(name, kind)

@@ -125,4 +125,12 @@ def is_all_null(file: Listed, column: str) -> bool:
     if metadata.schema.column(leaf).max_repetition_level:  # an empty list counts as a null too
         return False
     chunks = (metadata.row_group(i).column(leaf) for i in range(metadata.num_row_groups))
-    return all(c.statistics and c.statistics.null_count == c.num_values for c in chunks)
+    return all(map(_holds_nothing, chunks))
+
+
+def _holds_nothing(chunk: pq.ColumnChunkMetaData) -> bool:
+    """Statistics ignore NaN, so floats with no range have no number. Reading them checks that."""
+    if (statistics := chunk.statistics) is None:
+        return False
+    only_nans = chunk.physical_type in ("FLOAT", "DOUBLE") and not statistics.has_min_max
+    return only_nans or statistics.null_count == chunk.num_values

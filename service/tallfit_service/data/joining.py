@@ -1,4 +1,4 @@
-"""Reading small files into one batch, as encoding one has a fixed cost of several such files."""
+"""Reading small files and row groups into one batch, which has a fixed cost of several of them."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -31,23 +31,23 @@ def in_runs(fragments: Sequence[Fragment], scan: Scan) -> Iterator[list[Fragment
 
 def read_run(run: Sequence[Fragment], scan: Scan) -> Iterator[FileRows | int]:
     """Yield batches, and the count of rows in row groups that the filter lets us skip."""
-    if len(run) == 1:
-        for piece in read(run[0], scan):
-            yield from [piece] if isinstance(piece, int) else piece.batches(scan)
-        return
     waiting: list[Piece] = []
-    nbytes = skipped = 0
+    nbytes = 0
     for piece in (piece for fragment in run for piece in read(fragment, scan)):
         if isinstance(piece, int):
-            skipped += piece
+            if piece or not waiting:
+                yield piece
             continue
-        nbytes += (size := piece.row_bytes * len(piece.columns))
-        if waiting and nbytes > _JOINED_BYTES:
+        size = piece.row_bytes * len(piece.columns)
+        if waiting and nbytes + size > _JOINED_BYTES:
             yield from _joined(waiting, scan)
-            waiting, nbytes = [], size
-        waiting.append(piece)
+            waiting, nbytes = [], 0
+        if 2 * size > _JOINED_BYTES and not waiting:
+            yield from piece.batches(scan)
+        else:
+            waiting.append(piece)
+            nbytes += size
     yield from _joined(waiting, scan)
-    yield skipped
 
 
 def _joined(pieces: list[Piece], scan: Scan) -> Iterable[FileRows]:

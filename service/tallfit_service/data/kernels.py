@@ -9,7 +9,7 @@ from tallfit_service.stats.intrinsics import pointer_to
 
 _TYPES = [pa.float64(), pa.float32(), pa.int64(), pa.int32(), pa.int16(), pa.int8()]
 _CODES = {kind: code for code, kind in enumerate(_TYPES, 1)}
-NO_COLUMN = (0, 0, 0, 0)
+NO_COLUMN, ALL_NULL = (0, 0, 0, 0), (-1, 0, 0, 0)
 EVERY_ROW = np.empty(0, np.int64)
 # For each byte of validity bits, what to multiply its rows by: a branch would be mispredicted.
 _NULL_OR_SAME = np.where(np.arange(256)[:, None] >> np.arange(8) & 1, 1.0, np.nan)
@@ -74,6 +74,9 @@ def copy_columns(columns: np.ndarray, start: int, picks: np.ndarray, out: np.nda
             _copy(values, first, np.int16, picks, target)
         elif code == 6:
             _copy(values, first, np.int8, picks, target)
+        elif code < 0:
+            target.fill(np.nan)
+            finite = False
         if columns[j, 3]:
             _blank(columns[j, 3], first, picks, target)
             finite = False

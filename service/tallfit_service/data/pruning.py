@@ -1,8 +1,10 @@
 """Which files and row groups a filter cannot match, told from their paths and statistics."""
 
 import json
-from collections.abc import Callable, Mapping
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +12,7 @@ import pyarrow.parquet as pq
 
 from tallfit_service.data.partitions import Partitions
 from tallfit_service.design import arrow
-from tallfit_service.design.evaluate import MIRRORED, Evaluator
+from tallfit_service.design.evaluate import MIRRORED, Evaluator, as_stored
 from tallfit_service.design.expression import (
     Column,
     Expression,
@@ -21,11 +23,11 @@ from tallfit_service.design.expression import (
 )
 from tallfit_service.design.rows import ArrowRows, PlainRows
 from tallfit_service.design.typecheck import Checker
-from tallfit_service.design.types import ColumnType
+from tallfit_service.design.types import ColumnType, Kind
 
 # For each file or row group: may the condition be true of some row, and may it be false?
 Outcomes = tuple[np.ndarray, np.ndarray]
-_MAX_LISTED = 100  # a longer `in` list is not worth testing value by value
+_MAX_LISTED = 1000  # a longer `in` list is not worth sorting for each file
 _DTYPES = {"INT32": "i4", "INT64": "i8", "FLOAT": "f4", "DOUBLE": "f8"}
 _TIME_UNITS = {"milliseconds": "ms", "microseconds": "us", "nanoseconds": "ns"}
 
@@ -77,15 +79,11 @@ def possible_groups(
         match node:
             case Operation(relation, (Literal() as value, Column() as column)):
                 return leaf(Operation(MIRRORED[relation], (column, value)))
-            case Operation("in", (Column() as column, Values(items))) if (
-                0 < len(items) <= _MAX_LISTED
-            ):
-                tests = tuple(Operation("==", (column, Literal(item))) for item in items)
-                return _outcomes(Operation("or", tests), leaf, count)
+            case Operation("in", (Column(name), Values(items))) if len(items) <= _MAX_LISTED:
+                if listed := ranges(name):
+                    return _among(items, name, types[name].kind, listed)
             case Operation(relation, (Column(name) as column, Literal() as value)):
-                if name not in ranges:
-                    ranges[name] = _ranges(chunks(name), name)
-                if (ends := ranges[name]) is None:
+                if (ends := ranges(name)) is None:
                     return None
 
                 def holds(end: int, relation: str) -> np.ndarray:  # true where not known
@@ -101,8 +99,35 @@ def possible_groups(
                 }[relation]  # fmt: skip
         return None
 
-    ranges: dict[str, list[ArrowRows] | None] = {}
+    def ranges(name: str) -> list[ArrowRows] | None:
+        if name not in found:
+            found[name] = _ranges(chunks(name), name)
+        return found[name]
+
+    found: dict[str, list[ArrowRows] | None] = {}
     return _outcomes(where, leaf, count)[0]
+
+
+def _among(items: Sequence[Any], name: str, kind: Kind, ends: list[ArrowRows]) -> Outcomes | None:
+    if kind is Kind.NULL:
+        return None
+    if kind is Kind.TEXT:
+        wanted = sorted(item.encode() for item in items)
+    else:
+        wanted = sorted(as_stored(items, kind, ends[0].numbers(name, kind)).tolist())
+    true, false = np.ones((2, ends[0].count), bool)
+    lows, highs = (_stored_values(end.array(name, kind)) for end in ends)
+    for group, (low, high) in enumerate(zip(lows, highs, strict=True)):
+        if low is not None:
+            true[group] = bisect_left(wanted, low) < bisect_right(wanted, high)
+            false[group] = low != high or not true[group]
+    return true, false
+
+
+def _stored_values(array: pa.Array) -> list[Any]:
+    if pa.types.is_temporal(array.type):
+        array = array.view(pa.int32() if array.type == pa.date32() else pa.int64())
+    return array.to_pylist()
 
 
 def _ranges(chunks: list[pq.ColumnChunkMetaData] | None, name: str) -> list[ArrowRows] | None:

@@ -22,6 +22,7 @@ from tallfit_service.stats.batch import Origin
 
 BATCH_BYTES = 6 << 20  # stays in the processor's last cache
 _MIN_ROWS, _MAX_ROWS = 1 << 10, 1 << 17
+_SHARED_ROWS = 10_000  # fewer are not worth handing to another thread
 _ITEM_BYTES = 24  # of a list's item while it is encoded
 _MANY_COLUMNS, _STREAMING_BYTES = 24, 5 << 19  # the second is what streaming holds of a column
 
@@ -86,13 +87,17 @@ def read(fragment: Fragment, scan: Scan) -> Iterator[Piece | int]:
             end = row + sum(file.group_rows[groups[0] : groups[-1] + 1])
             if wanted and end > row:
                 batches: Iterable[pa.RecordBatch]
+                # With dictionaries, a batch ends with its row group, and may be too small to share.
+                threaded = scan.use_threads and not (
+                    coded and end - row < _SHARED_ROWS * len(groups)
+                )
                 if by_columns:
-                    batches = _decode_by_columns(parquet, groups, columns, scan.use_threads)
+                    batches = _decode_by_columns(parquet, groups, columns, threaded)
                 elif end - row <= batch_rows and columns:
                     batches = parquet.read_row_groups(groups, columns, False).to_batches()
                 else:
-                    batches = parquet.iter_batches(batch_rows, groups, columns, scan.use_threads)
-                if scan.use_threads and end - row > batch_rows:
+                    batches = parquet.iter_batches(batch_rows, groups, columns, threaded)
+                if threaded and end - row > batch_rows:
                     batches = _one_ahead(batches)
                 for batch in batches:
                     yield Piece(file, row, batch, row_bytes)

@@ -100,7 +100,24 @@ class Category:
         """Return each row's own label: text, or an int64 key."""
         if self.type.kind is Kind.TEXT:
             return evaluator.text(self.value, rows)
-        return keys.keys_of(evaluator.numbers(self.value, rows), self.type)
+        try:
+            return keys.keys_of(evaluator.numbers(self.value, rows), self.type)
+        except keys.TooLong as limit:
+            raise self._too_long(rows, str(limit)) from None
+
+    def refuse_rounded(self, rows: Rows, evaluator: Evaluator) -> None:
+        """For values past 2**53. Arithmetic but % and // is in floats, so `id + 1` joins IDs."""
+        with np.errstate(all="ignore"):
+            values = evaluator.numbers(self.value, rows).values
+        if self.type.kind is Kind.INTEGER and values.dtype.kind == "f":
+            raise self._too_long(rows, "2**53, from arithmetic in floating point")
+
+    def _too_long(self, rows: Rows, limit: str) -> InvalidArgument:
+        message = (
+            f"The category {source(self.value)} has an integer{rows.place} past {limit}, and would "
+            "confuse it with others. Store such labels as text."
+        )
+        return InvalidArgument(message, "CONFLICTING_TYPES", rows.field)
 
     def listed_labels(self, rows: Rows, evaluator: Evaluator) -> tuple[np.ndarray, RowLabels]:
         """Return all labels that the rows hold, and the row of each: for a list, any number."""

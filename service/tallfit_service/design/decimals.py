@@ -1,40 +1,59 @@
 """Decimal columns as the floats that spell them, so that a price of 0.07 equals 0.07."""
 
+from math import prod
+
 import numpy as np
 import pyarrow as pa
 
 from tallfit_service.design import arrow
 
 _POWERS_OF_TEN = np.array([float(10**k) for k in range(23)])  # those that a float holds exactly
-_BY_WIDTH = {4: pa.decimal32, 8: pa.decimal64, 16: pa.decimal128, 32: pa.decimal256}
 
 
 def values_of(array: pa.Array) -> np.ndarray:
-    """Divide the unscaled integers ourselves, which rounds once. With no scale they stay exact."""
-    kind = array.type
-    if (integers := _unscaled(array)) is None:
-        return _shortened(arrow.values_of(array.cast(pa.float64())))
+    """Divide the unscaled integers ourselves, which rounds once.
+
+    Whole numbers too long for a float may be IDs, so they stay exact: past int64, as Python's.
+    """
+    kind, words = array.type, _words(array)
+    low = words[:, 0]
+    fits = kind.precision <= 18 or (words[:, 1:] == words[:, :1] >> 63).all()
     if not kind.scale:
-        return integers
-    values = integers / 10.0**kind.scale
-    past_floats = kind.precision > 15 and np.abs(integers).max(initial=0) > 2**53
-    rounded_twice = kind.scale >= len(_POWERS_OF_TEN) or past_floats
-    return _shortened(values) if rounded_twice else values
+        return low.astype(np.int64) if fits else _integers(words)
+    values = (low if fits else _floats(words)) / 10.0**kind.scale
+    rounded_once = fits and kind.scale < len(_POWERS_OF_TEN)
+    if rounded_once and (kind.precision <= 15 or np.abs(low).max(initial=0) <= 2**53):
+        return values
+    if kind.scale > 0 and np.abs(values).max(initial=0) >= 1e15:
+        unscaled, unit = _integers(words), 10**kind.scale
+        if not (unscaled % unit).any():
+            return unscaled // unit
+    return _shortened(values)
 
 
-def _unscaled(array: pa.Array) -> np.ndarray | None:
-    """Return None if some value passes 64 bits."""
-    kind = array.type
-    if (
-        kind.precision <= 18 and kind.byte_width >= 8 and not array.null_count
-    ):  # the low word is all
-        words = np.frombuffer(array.buffers()[1] or b"", np.int64)
-        return words[:: kind.byte_width // 8][array.offset :][: len(array)].copy()
-    try:
-        unscaled = array.view(_BY_WIDTH[kind.byte_width](kind.precision, 0))
-        return arrow.values_of(unscaled.cast(pa.int64()))
-    except pa.ArrowInvalid:
-        return None
+def _words(array: pa.Array) -> np.ndarray:
+    """Return the (rows, words) two's complement of the unscaled values, low word first."""
+    size = min(array.type.byte_width, 8)
+    shape = len(array), array.type.byte_width // size
+    start = array.offset * array.type.byte_width
+    words = np.frombuffer(array.buffers()[1], f"i{size}", prod(shape), start).reshape(shape)
+    nulls = arrow.nulls_of(array)
+    return words if nulls is None else np.where(nulls[:, None], 0, words)
+
+
+def _integers(words: np.ndarray) -> np.ndarray:
+    total = words[:, -1].astype(object)
+    for word in words.T[-2::-1]:
+        total = (total << 64) + word.astype(np.uint64).astype(object)
+    return total
+
+
+def _floats(words: np.ndarray) -> np.ndarray:
+    """Each word is taken as signed and borrows from the next, so that no two terms cancel."""
+    total = words[:, 0].astype(np.float64)
+    for k in range(1, words.shape[1]):
+        total += (words[:, k].astype(np.float64) + (words[:, k - 1] < 0)) * 2.0 ** (64 * k)
+    return total
 
 
 def _shortened(values: np.ndarray) -> np.ndarray:
@@ -42,4 +61,4 @@ def _shortened(values: np.ndarray) -> np.ndarray:
     sizes = np.abs(values)
     digits = (14 - np.floor(np.log10(np.fmax(sizes, 1e-8)))).clip(0, 22).astype(np.intp)
     short = np.rint(values * _POWERS_OF_TEN[digits]) / _POWERS_OF_TEN[digits]
-    return np.where(np.abs(short - values) <= 2 * np.finfo(float).eps * sizes, short, values)
+    return np.where(np.abs(short - values) <= 3 * np.finfo(float).eps * sizes, short, values)

@@ -235,7 +235,8 @@ class TrainingEncoder(Encoder):
             if dirty and not kernels.finite_rows(dense).all():
                 raise refusals.in_products(design, rows, dense)
             for category in self._computed:
-                self._finite(category.value, rows, "formula")
+                if (np.abs(self._finite(category.value, rows, "formula")) > 2**53).any():
+                    category.refuse_rounded(rows, design.evaluator)
 
         frequency = self._amount("frequency", rows)
         weights = self._amount("weights", rows)

@@ -43,6 +43,7 @@ _ARROW_COMPARISONS = {
     ">": "greater", ">=": "greater_equal",
 }  # fmt: skip
 _INT64 = np.iinfo(np.int64)
+_WIDEST = {"i": np.int64, "u": np.uint64, "O": object}
 
 State = Mapping[str, Sequence[float]]  # what the survey found, by the source text of each call
 
@@ -108,9 +109,9 @@ class Evaluator:
             case Operation("%" | "//" as name, (left, right)):
                 numbers = self.numbers(left, rows)
                 divisor = right.value if isinstance(right, Literal) else None
-                whole = numbers.values.dtype.kind in "iu" and numbers.ticks == 1
+                whole = numbers.values.dtype.kind in "iuO" and numbers.ticks == 1
                 if whole and type(divisor) is int and 0 < divisor <= _INT64.max:
-                    wide = numbers.values.astype(f"{numbers.values.dtype.kind}8", copy=False)
+                    wide = numbers.values.astype(_WIDEST[numbers.values.dtype.kind], copy=False)
                     return Numbers(OPERATORS[name](wide, divisor), numbers.nulls)
                 return Numbers(OPERATORS[name](numbers.floats(), self.floats(right, rows)))
         return Numbers(self.floats(node, rows))
@@ -174,11 +175,16 @@ class Evaluator:
             found = pc.is_in(text.labels, value_set=arrow.from_texts(items))
             return text.spread(arrow.values_of(found))
         numbers = self.numbers(left, rows)
-        wanted = [in_ticks(item, kind, numbers.ticks) for item in items]
-        if (dtype := numbers.values.dtype).kind in "iu":
-            limits = np.iinfo(dtype)
-            wanted = [int(v) for v in wanted if v == int(v) and limits.min <= v <= limits.max]
-        return _truth(np.isin(numbers.values, np.array(wanted, dtype)), numbers)
+        return _truth(np.isin(numbers.values, as_stored(items, kind, numbers)), numbers)
+
+
+def as_stored(items: Sequence[Scalar], kind: Kind, column: Numbers) -> np.ndarray:
+    """Return those of the constants that a column could hold, in its own type and unit."""
+    wanted = [in_ticks(item, kind, column.ticks) for item in items]
+    if (dtype := column.values.dtype).kind in "iu":
+        least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
+        wanted = [int(value) for value in wanted if value == int(value) and least <= value <= most]
+    return np.array(wanted, dtype)
 
 
 def in_ticks(value: Scalar, kind: Kind, ticks: float) -> int | float:

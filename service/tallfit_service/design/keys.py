@@ -6,22 +6,34 @@ import numpy as np
 
 from tallfit_service.design.rows import Numbers
 from tallfit_service.design.types import ColumnType, Kind
-from tallfit_service.errors import InvalidArgument
 
 NO_KEY = np.iinfo(np.int64).min  # for a null, or a fraction where levels are whole
 
 
+class TooLong(Exception):
+    """Some value has no key of its own. The message gives the largest that would."""
+
+
 def keys_of(numbers: Numbers, column: ColumnType) -> np.ndarray:
-    keys = _keys(numbers, column)
-    return keys if numbers.nulls is None else np.where(numbers.nulls, NO_KEY, keys)
+    if numbers.nulls is None:
+        return _keys(numbers, column)
+    known = numbers._replace(values=np.where(numbers.nulls, 0, numbers.values))
+    return np.where(numbers.nulls, NO_KEY, _keys(known, column))
 
 
 def _keys(numbers: Numbers, column: ColumnType) -> np.ndarray:
     values, kind = numbers.values, column.kind
     if kind is Kind.NUMBER:
+        if numbers.ticks == 1 and _passes(values, 2**53):
+            raise TooLong("2**53, in a column that may also hold fractions")
         floats = numbers.floats().astype(_precision(column)).astype(np.float64)
         # Adding zero joins -0.0, whose bits are NO_KEY, to 0.0.
         return np.where(np.isnan(floats), NO_KEY, (floats + 0.0).view(np.int64))
+    is_signed = values.dtype.kind == "i"
+    if not (is_signed or (column.unsigned and values.dtype.kind == "u")) and _passes(
+        values, 2**63 - 1
+    ):
+        raise TooLong("2**63, in a column that may also be negative")
     if kind is Kind.TIMESTAMP:  # in microseconds
         if values.dtype.kind == "f":
             values = np.round(numbers.floats() * 1e6)
@@ -32,11 +44,14 @@ def _keys(numbers: Numbers, column: ColumnType) -> np.ndarray:
     elif numbers.ticks != 1:
         values = np.floor(numbers.floats())
     keys = values.astype(np.int64, copy=False)
-    mixed = values.dtype == np.uint64 and not column.unsigned
-    if mixed and (keys < 0).any(where=True if numbers.nulls is None else ~numbers.nulls):
-        message = "A category has values past 2**63 in some files, and is signed in others."
-        raise InvalidArgument(message, "CONFLICTING_TYPES", "data")
     return np.where(keys == values, keys, NO_KEY) if values.dtype.kind == "f" else keys
+
+
+def _passes(values: np.ndarray, limit: int) -> bool:
+    """Say whether these are integers, and some is further from 0 than the limit."""
+    if values.dtype.kind == "f":
+        return False
+    return int(values.max(initial=0)) > limit or int(values.min(initial=0)) < -limit - 1
 
 
 def names_of(keys: np.ndarray, column: ColumnType) -> list[str]:

@@ -29,7 +29,7 @@ _TIMES = frozenset(TEMPORAL)
 class Numbers(NamedTuple):
     """A numeric column at its stored width, so that 64-bit IDs and times compare exactly."""
 
-    values: np.ndarray
+    values: np.ndarray  # Python's integers, for a decimal that no other type holds
     nulls: np.ndarray | None = None  # NaN in `values` is null too
     ticks: float = 1  # values per unit of the column's kind
 

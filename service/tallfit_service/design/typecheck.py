@@ -101,6 +101,7 @@ class Checker:
         kind = self._single(node, within)
         if kind is Kind.TEXT:
             hint = f" If it holds numbers, write number({source(node)})."
+            hint += f" For 1 at a label and else 0, write I({source(node)} == 'label')."
             self.refuse(within, f"{source(node)} is text where a number is needed.{hint}")
         return kind
 
@@ -154,7 +155,8 @@ class Checker:
         elif not (Kind.NULL in (a, b) or a == b or {a, b} <= {*NUMERIC} or {a, b} <= {*TEMPORAL}):
             hint = ""
             if a is Kind.TEXT and b in NUMERIC:
-                hint = f" Put the value in quotes, or write number({source(left)})."
+                remedy = "" if b is Kind.BOOLEAN else f", or write number({source(left)})"
+                hint = f" Put the value in quotes{remedy}."
             elif b is Kind.TEXT and isinstance(right, Literal):
                 hint = " Leave out the quotes."
             self.refuse(node, f"{source(left)} is {_a(a)} and {source(right)} is {_a(b)}.{hint}")

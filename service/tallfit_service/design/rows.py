@@ -169,6 +169,8 @@ class Rows:
     def nulls(self, name: str, kind: Kind) -> np.ndarray | None:
         """Return which rows are null or NaN, or None if none is."""
         array = self.array(name, kind)
+        if self.count and array.null_count == len(array):
+            return np.ones(self.count, bool)
         coded = pa.types.is_dictionary(array.type)
         values = array.dictionary if coded else array
         if not (array.null_count or values.null_count or pa.types.is_floating(values.type)):

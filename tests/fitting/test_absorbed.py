@@ -1,8 +1,11 @@
 """Absorbed effects, against their dummies and pyfixest."""
 
 import numpy as np
+import pandas as pd
 import pyfixest
 import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
 from datasets import reference, refusal, shop, split, write
 from numpy.testing import assert_allclose
 
@@ -146,3 +149,36 @@ def test_a_poisson_anova_is_refused_with_advice_that_can_be_followed(client, tmp
     model = client.fit(write(tmp_path, shop()), "f ~ x | g", family="poisson")
     with pytest.raises(tallfit.FailedPrecondition, match="absorbed effects"):
         model.anova()
+
+
+def test_zeros_that_two_factors_separate_together_are_set_aside(client, tmp_path):
+    """Three sets of levels. Zeros join a and b both ways, and so hold them; c only one way."""
+    random = np.random.default_rng(0)
+    sets = np.repeat(list("abc"), 60)
+    pairs = [(f"{s}{random.integers(4)}", f"{s}{random.integers(3)}") for s in sets]
+    frame = pd.DataFrame([*pairs, ("a0", "b0"), ("b1", "a1"), ("a2", "c0")], columns=["w", "f"])
+    frame["x"] = random.normal(size=len(frame))
+    frame["n"] = np.r_[1 + random.poisson(np.exp(frame.x[:180] / 2)), 0, 0, 0]
+    model = client.fit(write(tmp_path, frame), "n ~ x | w + f", family="poisson")
+    expected = smf.glm("n ~ x + w + f", frame[:-1], family=sm.families.Poisson()).fit(tol=1e-12)
+    assert model.statistics["rows"] == 182 and "Set aside 1 row" in model.notices[0]
+    assert model.coefficients["x"] == pytest.approx(expected.params["x"], rel=1e-7)
+    assert model.statistics["deviance"] == pytest.approx(expected.deviance)
+    *held, separated = model.predict(frame[-3:])["prediction"].to_pylist()
+    assert held == pytest.approx(expected.mu[-2:], rel=1e-5) and separated is None
+
+
+def test_a_panel_with_few_movers_and_uneven_weights_converges_soon(client, tmp_path):
+    random, workers, firms = np.random.default_rng(0), 1500, 150
+    w = np.arange(workers).repeat(4)
+    moves = random.random(len(w)) < 0.05
+    f = np.where(moves, random.integers(firms, size=len(w)), w % firms)
+    x, weight = random.normal(size=len(w)), random.lognormal(0, 3, workers)[w]
+    y = x + random.normal(size=firms)[f] + random.normal(size=len(w))
+    data = write(tmp_path, {"y": y, "x": x, "w": w, "f": f, "weight": weight})
+    model = client.fit(data, "y ~ x | w + f", weights="weight", max_iterations=1000)
+    columns = np.c_[y, x, np.eye(firms)[f]].reshape(workers, 4, -1)  # a worker has one weight
+    within = (columns - columns.mean(axis=1, keepdims=True)).reshape(len(w), -1)
+    within *= np.sqrt(weight)[:, None]
+    expected = np.linalg.lstsq(within[:, 1:], within[:, 0])[0][0]
+    assert model.coefficients["x"] == pytest.approx(expected, rel=1e-8)

@@ -60,9 +60,10 @@ class Absorption:
         fits[columns, np.arange(len(columns))] = 1
         targets = gram.times(fits)[self.columns]
         start = np.zeros(targets.shape) if self._last is None else self._last
-        # In the other families, max_iterations counts Newton's steps instead.
-        limit = problem.spec.max_iterations if problem.spec.family == "gaussian" else None
-        stopping = Stopping(np.sqrt(gram.diagonal[columns]), limit or _MAX_ITERATIONS, self._report)
+        limit = problem.spec.max_iterations or _MAX_ITERATIONS
+        if problem.spec.family != "gaussian":  # a low one is meant for Newton's steps
+            limit = max(limit, _MAX_ITERATIONS)
+        stopping = Stopping(np.sqrt(gram.diagonal[columns]), limit, self._report)
         if (tables := self.tables(gram.moments)) is None:
             solve = partial(solve_by_products, partial(self._times_by_pass, reweigh))
         else:

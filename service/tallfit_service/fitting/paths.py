@@ -21,6 +21,7 @@ from tallfit_service.fitting.tuning import (
     check_parts,
     chosen_step,
     cross_validate,
+    empty_model_wins,
     measure,
     save_tuned,
 )
@@ -73,9 +74,8 @@ def _solve(method: PathMethod, problem: Problem, sample: Sample) -> Artifact:
     problem.notices += [*training.notices(), *path.notices]
     problem.tables |= path.tables
     # The empty model is a candidate, unless the request lists the candidates itself.
-    is_listed = spec.penalties or spec.penalty is not None
-    competes = spec.chooses_step and not is_listed and path.chosen is None
-    add_empty = bool(competes and path.coefficients[0].any())
+    competes = spec.chooses_step and not spec.lists_penalties and path.chosen is None
+    add_empty = bool(competes and (path.coefficients[0].any() or sample.folds))
     steps = _steps(problem, training, path, len(path.coefficients), add_empty)
     if spec.tuned_by == "cp":
         steps = replace(steps, variance=_noise_variance(training))
@@ -88,14 +88,14 @@ def _solve(method: PathMethod, problem: Problem, sample: Sample) -> Artifact:
 
     validation = cross_validate(sample, problem.compute, held_out)
 
+    if add_empty and not empty_model_wins(spec, measure(problem, steps, validation)):
+        steps = _without_first(steps)  # it was never part of the method's own path
+        validation = validation and Validation(validation.losses[:, 1:], validation.weights)
     if (chosen := path.chosen) is None:
         chosen = chosen_step(spec, measure(problem, steps, validation))
     problem.notices += _doubts(problem, training, path, chosen == len(steps.levels) - 1)
     if spec.inference:
         return _after_selection(problem, sample, steps.linear(coding, chosen).effects)
-    if add_empty and chosen > 0:  # it lost, and was never part of the method's own path
-        chosen, steps = chosen - 1, _without_first(steps)
-        validation = validation and Validation(validation.losses[:, 1:], validation.weights)
     return save_tuned(problem, coding, steps, training.gram.squares, validation, chosen)
 
 

@@ -126,6 +126,10 @@ class FitSpec(BaseModel):
         return None if self.model_fields_set & STEP_OPTIONS else method.criterion
 
     @property
+    def lists_penalties(self) -> bool:
+        return bool(self.penalties) or self.penalty is not None
+
+    @property
     def cross_validates(self) -> bool:
         return self.tuned_by in ("cv", "cv_1se")
 

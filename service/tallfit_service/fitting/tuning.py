@@ -25,6 +25,7 @@ from tallfit_service.stats.families import FAMILIES, Family
 from tallfit_service.stats.gram import Gram
 from tallfit_service.stats.mean_loss import MeanLoss
 
+_ALIKE = 1.01  # a ratio of two errors
 NO_INFERENCE = (
     "The method {method} chooses and shrinks coefficients with the same rows that estimate them, "
     "so the usual intervals and p-values would be wrong. For valid ones, fit with "
@@ -112,12 +113,12 @@ def measure(problem: Problem, steps: Steps, validation: Validation | None) -> di
         values |= {"aic": misfit + 2 * parameters, "bic": misfit + np.log(n) * parameters}
         if problem.spec.tuned_by == "cp":
             values["cp"] = deviances / _dispersion(problem, steps, df[-1]) - n + 2 * df
-    if validation is not None:
-        weights = validation.weights
-        values["cv_error"] = error = validation.losses.sum(axis=0) / weights.sum()
-        if len(weights) > 1:  # as in glmnet
-            spread = weights @ (validation.losses / weights[:, None] - error) ** 2
-            values["cv_standard_error"] = np.sqrt(spread / weights.sum() / (len(weights) - 1))
+        if validation is not None:
+            weights = validation.weights
+            values["cv_error"] = error = validation.losses.sum(axis=0) / weights.sum()
+            if len(weights) > 1:  # as in glmnet
+                spread = weights @ (validation.losses / weights[:, None] - error) ** 2
+                values["cv_standard_error"] = np.sqrt(spread / weights.sum() / (len(weights) - 1))
     return {name: np.broadcast_to(value, count) for name, value in values.items()}
 
 
@@ -152,6 +153,20 @@ def chosen_step(spec: FitSpec, values: Mapping[str, np.ndarray]) -> int:
     if spec.tuned_by and spec.chooses_step:
         return choose(spec.tuned_by, values)
     return len(values["deviance"]) - 1
+
+
+def empty_model_wins(spec: FitSpec, values: Mapping[str, np.ndarray]) -> bool:
+    """Say whether to keep the empty model, which has been put before a path.
+
+    A path's own first step may be as empty on all rows, yet far worse without a fold that holds an
+    outlier. Unless it is, that step will do.
+    """
+    if chosen_step(spec, values):
+        return False
+    if values["size"][1] > values["size"][0]:
+        return True
+    errors = values.get("cv_error")
+    return errors is not None and not (errors[1:] <= _ALIKE * errors[0]).any()
 
 
 def save_tuned(

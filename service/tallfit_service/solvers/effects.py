@@ -13,6 +13,7 @@ from tallfit_service.solvers.triangular import Compute
 from tallfit_service.stats.tables import Cells
 
 _TOLERANCE = 1e-11  # of a column's length; errors in cross-products are about its square
+_CUT_OFF = 1e-9  # a level with less of its weight left than this has only rounding
 
 
 @dataclass(frozen=True)
@@ -87,9 +88,14 @@ def solve_by_tables(
         own = weights[~big, None] * vectors + upper @ vectors + upper.T @ vectors
         return own - sum(compute.each(partial(through_largest, vectors), slabs))
 
+    # In a panel, most of a firm's weight is of workers who never move, and leaves this system.
+    squares = sp.csr_array((cross.data**2, cross.indices, cross.indptr), cross.shape)
+    diagonal = weights[~big] - squares.T @ inverse[:, 0]
+    diagonal = np.where(diagonal > _CUT_OFF * weights[~big], diagonal, weights[~big])
+    del squares
     reduced = targets[~big] - cross.T @ (targets[big] * inverse)
     solution, residual = np.empty(targets.shape), np.zeros(targets.shape)
-    small, residual[~big] = solve_by_products(times, weights[~big], reduced, start[~big], stopping)
+    small, residual[~big] = solve_by_products(times, diagonal, reduced, start[~big], stopping)
     solution[~big], solution[big] = small, (targets[big] - cross @ small) * inverse
     return solution, residual
 

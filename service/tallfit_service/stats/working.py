@@ -5,6 +5,7 @@ predictor at the dense columns' centre, so that a huge mean does not cancel.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,17 @@ from tallfit_service.stats.moments import Moments, MomentsAccumulator
 _LEAST_CURVATURE = 1e-100  # keeps the working response finite
 
 
+class LevelSets(NamedTuple):
+    """The set that each level of two factors is in."""
+
+    factors: tuple[int, int]
+    first: np.ndarray
+    second: np.ndarray
+
+    def of(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+        return self.first[batch.codes[self.factors[0]]], self.second[batch.codes[self.factors[1]]]
+
+
 @dataclass(frozen=True, eq=False)
 class GlmRows:
     """The rows that a GLM is fitted to."""
@@ -24,11 +36,16 @@ class GlmRows:
     family: Family
     centre: np.ndarray  # (width - 1,)
     aside: np.ndarray | None = None  # in layout order: 1 for a level whose rows are left out
+    within: tuple[LevelSets, ...] = ()  # a row that joins two sets is left out too
 
     def kept(self, batch: Batch) -> Batch:
-        if self.aside is None:
+        if self.aside is None and not self.within:
             return batch
-        keep = batch.times(self.layout, self.aside, np.empty(0)) == 0
+        keep = np.ones(len(batch), bool)
+        if self.aside is not None:
+            keep &= batch.times(self.layout, self.aside, np.empty(0)) == 0
+        for sets in self.within:
+            keep &= np.equal(*sets.of(batch))
         return batch if keep.all() else batch.take(np.flatnonzero(keep))
 
     def linear(self, batch: Batch, point: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ That is every family but the gaussian, and any design too wide for a Gram matrix
 half the mean deviance plus the penalty, as in glmnet.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -32,6 +32,7 @@ from tallfit_service.fitting.tuning import (
     Validation,
     choose,
     chosen_step,
+    empty_model_wins,
     measure,
     save_tuned,
 )
@@ -42,7 +43,7 @@ from tallfit_service.solvers.penalties import Penalty
 NEED_GRAM = ("by", "screen_correlation", "screen_top", "inference")
 _STORED_EFFECTS = 10_000_000  # of a path on which no effect is zero
 _COSTLY_COLUMNS = 500  # in use, from which an automatic path stops once it is past its best
-_PATIENCE = 5  # steps
+_PATIENCE, _MORE_STEPS, _MOST_STEPS = 5, 20, 200
 
 
 def fit_by_passes(problem: Problem) -> Artifact:
@@ -62,6 +63,7 @@ class _Search:
         self._tracer = PathTracer(problem, loss)
         self._memory = PathMemory(problem, loss, self._tracer)
         self._null_deviance = np.nan
+        self._empty: Step | None = None  # but for the columns that have no penalty
 
     def run(self) -> Artifact:
         problem, spec, coding = self._problem, self._spec, self._loss.coding
@@ -72,6 +74,10 @@ class _Search:
             (bare,) = self._tracer.start(penalties[0], no_columns, self._tracer.sets[:1])
             self._null_deviance = bare.evaluation.deviance
         path = [step for penalty in penalties for step in self._trace(penalty)]
+        if spec.tuned_by and spec.chooses_step and not spec.lists_penalties:
+            assert self._empty
+            if empty_model_wins(spec, measure(problem, *self._steps([self._empty, *path]))):
+                path.insert(0, self._empty)
         steps, validation = self._steps(path)
         chosen = chosen_step(spec, measure(problem, steps, validation))
         self._refuse_separation(path[chosen].separating)
@@ -88,7 +94,11 @@ class _Search:
 
     def _trace(self, penalty: Penalty) -> list[Step]:
         tracer, spec = self._tracer, self._spec
-        empty = tracer.start(penalty, penalty.factors == 0, tracer.sets)[0]
+        empty, *folds = tracer.start(penalty, penalty.factors == 0, tracer.sets)
+        if self._empty is None:
+            held_out = np.array([fold.evaluation.held_out for fold in folds])
+            df = np.count_nonzero(empty.scaled(empty.point))
+            self._empty = self._step(penalty, np.inf, empty, float(df), held_out)
         self._refuse_separation(empty.drifting)
         if np.isnan(self._null_deviance):
             self._null_deviance = empty.evaluation.deviance
@@ -103,9 +113,7 @@ class _Search:
             tracer.resume(penalty, path[-1].strength, self._memory.point_of(path[-1]))
         # Further along a path, and from the top of a grid, the step before is as good a start.
         guess = self._memory.guess if self._memory.is_resumed or not is_automatic else None
-        for window in tracer.windows(strengths[len(path) :]):
-            if path and is_automatic and self._is_spent(path):
-                break
+        for window in self._windows(strengths, path, is_automatic):
             lanes, guess = tracer.advance(penalty, window, guess), None
             fits = next(lanes)
             losses = [[fit.evaluation.held_out for fit in lane] for lane in lanes]
@@ -113,6 +121,35 @@ class _Search:
             described = zip(window, fits, tracer.effective_df(fits), held_out, strict=True)
             path += [self._step(penalty, *step) for step in described]
         return path
+
+    def _windows(
+        self, strengths: np.ndarray, path: list[Step], is_automatic: bool
+    ) -> Iterator[np.ndarray]:
+        """Yield the strengths to fit next, as `path` grows. An automatic grid may end or go on."""
+        while True:
+            for window in self._tracer.windows(strengths[len(path) :]):
+                if path and is_automatic and self._is_spent(path):
+                    return
+                yield window
+            if not (is_automatic and self._ends_too_soon(path[: len(strengths)])):
+                return
+            further = (strengths[1] / strengths[0]) ** (2 * np.arange(1, _MORE_STEPS + 1))
+            strengths = np.r_[strengths, strengths[-1] * further]
+
+    def _ends_too_soon(self, path: Sequence[Step]) -> bool:
+        """A grid follows the curvature at the empty model, which a long-tailed column inflates."""
+        if self._loss.is_quadratic or not _PATIENCE < len(path) < _MOST_STEPS:
+            return False
+        gain = path[-1 - _PATIENCE].deviance - path[-1].deviance
+        return gain > 1e-4 * self._null_deviance and self._best(path) == len(path) - 1
+
+    def _best(self, path: Sequence[Step]) -> int:
+        """Return the step of least error, or the first if every error overflows."""
+        criterion = (self._spec.tuned_by or "cv").removesuffix("_1se")
+        values = measure(self._problem, *self._steps(path))
+        if criterion == "cv" and np.isnan(values["cv_error"]).all():
+            return 0
+        return choose(criterion, values)
 
     def _grid(self, empty: Iterate) -> np.ndarray:
         columns, penalty = empty.columns, empty.penalty
@@ -150,8 +187,7 @@ class _Search:
             return True
         if path[-1].effects.nnz < _COSTLY_COLUMNS or len(path) <= _PATIENCE:
             return False
-        criterion = (self._spec.tuned_by or "cv").removesuffix("_1se")
-        best = choose(criterion, measure(self._problem, *self._steps(path)))
+        best = self._best(path)
         # Until the penalty lets go, all steps are nearly the empty model, and any may be best.
         return best < len(path) - _PATIENCE and explained[-1] - explained[best] > 1e-3
 

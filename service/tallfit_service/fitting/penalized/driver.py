@@ -28,7 +28,7 @@ from tallfit_service.solvers.penalties import Kind
 from tallfit_service.solvers.ridge import Ridge
 
 _CHUNKED_METHODS = ("ridge", "lasso", "elastic_net", "group_lasso")
-_CODED_COLUMNS = 4_000  # beyond which passes beat a dense matrix of mostly empty cells
+_CODED_COLUMNS = 1_000, 4_000  # the range in which passes overtake a matrix of mostly empty cells
 _FOLD_TOLERANCE = 1e-8  # only the folds' errors are kept, and those settle before coefficients
 _TRACE_WORK = 4e9  # the sum of cubed sizes that a path's degrees of freedom may cost unasked
 
@@ -54,9 +54,17 @@ def gram_route(problem: Problem) -> tuple[WidthLimit | None, bool]:
     can_switch = spec.method in _CHUNKED_METHODS and spec.route is None
     can_switch &= not any(getattr(spec, option) for option in NEED_GRAM)
     if can_switch and not (spec.tuned_by in CRITERIA_BY_DF or spec.relax):
-        most = problem.design.layout.width + _CODED_COLUMNS
+        most = problem.design.layout.width + _coded_columns(problem)
         limit = replace(limit, columns=min(limit.columns, most))
     return limit, can_switch
+
+
+def _coded_columns(problem: Problem) -> int:
+    """Solving every fold takes time in the cube of the columns, and passes take it in the rows."""
+    least, most = _CODED_COLUMNS
+    if not problem.spec.cross_validates:
+        return most
+    return int(np.clip(30 * problem.passes.rows ** (1 / 3), least, most))
 
 
 def penalized_path(problem: Problem, training: Training, like: Path | None) -> Path:

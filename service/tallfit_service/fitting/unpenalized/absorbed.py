@@ -16,6 +16,7 @@ from tallfit_service.fitting.absorption import Absorption
 from tallfit_service.fitting.exact import ExactFit, exact_limit, solve_exactly
 from tallfit_service.fitting.problem import Problem
 from tallfit_service.fitting.questions import MOMENTS
+from tallfit_service.fitting.unpenalized.bridges import without_bridges
 from tallfit_service.fitting.unpenalized.estimates import Absorbed, save_estimates
 from tallfit_service.fitting.unpenalized.glm import glm_statistics
 from tallfit_service.fitting.unpenalized.influence import RowPicker
@@ -100,6 +101,7 @@ def _poisson(problem: Problem) -> Artifact:
         _leave_tables_out(problem)
         population = replace(population, rows=replace(population.rows, layout=coding.design.layout))
     absorption = Absorption(problem, coding)
+    population = without_bridges(problem, population, absorption.sizes)
     singletons, ones = 0, np.ones(len(absorption.columns))
     while True:  # setting singletons aside may leave a level with only zeros, and the reverse
         linkage = _linkage(problem, coding, absorption, population.rows.kept, None)

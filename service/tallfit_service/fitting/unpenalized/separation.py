@@ -82,4 +82,4 @@ def separated(population: Population, direction: np.ndarray) -> InvalidArgument:
     sizes = np.where(coding.index >= 0, (np.abs(direction) * population.reach())[coding.index], 0)
     columns = [c for c in np.argsort(-sizes)[:5] if sizes[c] > 0.01 * sizes.max()]
     names = [coding.names(column, column + 1)[0] for column in columns]
-    return separated_by(coding.design, names or ["the absorbed effects"])
+    return separated_by(coding.design, names or ["a combination of the absorbed effects"])

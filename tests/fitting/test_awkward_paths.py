@@ -1,0 +1,55 @@
+"""Default tuning on columns with a long tail or a wild value, and its choice of route."""
+
+import numpy as np
+import pytest
+import statsmodels.api as sm
+from datasets import write
+from scipy.special import expit
+from sklearn.metrics import mean_tweedie_deviance
+
+ROWS = 1500
+
+
+@pytest.mark.parametrize("method", ["ridge", "elastic_net"])
+def test_a_grid_goes_on_while_a_long_tailed_column_is_still_shrunk(client, tmp_path, method):
+    random = np.random.default_rng(1)
+    x, z = random.normal(size=ROWS), random.lognormal(0, 3, ROWS)
+    y = (random.random(ROWS) < expit(x + z - 2)).astype(float)
+    data = write(tmp_path, {"y": y, "x": x, "z": z})
+    model = client.fit(data, "y ~ x + z", family="binomial", method=method, folds=4)
+    with np.errstate(over="ignore"):
+        free = sm.Logit(y, sm.add_constant(np.c_[x, z])).fit(disp=False)
+    # With two strong columns, the best penalty moves neither by as much as its sampling error.
+    assert abs(model.coefficients["z"] - free.params[2]) < free.bse[2]
+
+
+@pytest.mark.parametrize(
+    ("family", "method", "route"),
+    [
+        ("gaussian", "lasso", "gram"),
+        ("gaussian", "lasso", "chunked"),
+        ("gaussian", "ridge", "chunked"),
+        ("poisson", "lasso", None),
+        ("poisson", "ridge", None),
+    ],
+)
+def test_the_empty_model_wins_where_a_sentinel_ruins_a_fold(
+    client, tmp_path, family, method, route
+):
+    random, folds = np.random.default_rng(0), np.arange(ROWS) % 5
+    z = random.normal(size=ROWS)
+    y = random.poisson(np.exp(z)).astype(float)
+    z[0] = 99_999
+    options = {"family": family, "method": method, "route": route, "fold_column": "fold"}
+    model = client.fit(write(tmp_path, {"y": y, "z": z, "fold": folds}), "y ~ z", **options)
+    means = np.array([y[folds != fold].mean() for fold in range(5)])[folds]
+    expected = mean_tweedie_deviance(y, means, power=int(family == "poisson"))
+    assert model.coefficients["z"] == 0
+    assert model.statistics["cv_error"] == pytest.approx(expected)
+
+
+def test_few_rows_of_many_levels_are_tuned_by_passes(client, tmp_path):
+    random = np.random.default_rng(0)
+    data = write(tmp_path, {"y": random.normal(size=6000), "g": np.arange(6000) % 2000})
+    assert client.plan(data, "y ~ C(g)", method="ridge").route == "chunked"
+    assert client.plan(data, "y ~ C(g)", method="ridge", penalty=0.1).route == "gram"

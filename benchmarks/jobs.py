@@ -72,7 +72,7 @@ class Job:
 
 def first_rows(folder: Path) -> Path:
     """The file that contenders warm up on."""
-    return folder / "_first_rows"
+    return folder.with_name(f"{folder.name}.first-rows")
 
 
 def names(count):

@@ -30,6 +30,6 @@ def test_any_stretch_of_a_column_is_copied(kind, offset, start, null_share, odd,
     picks = np.flatnonzero(random.random(len(expected)) < 0.5) if picking else EVERY_ROW
     expected = expected[picks] if picking else expected
     out = np.empty((1, len(expected)))
-    finite = copy_columns(np.array([locate(array)]), start, picks, out)
+    dirty = copy_columns(np.array([locate(array)]), start, picks, out)
     assert_array_equal(out[0], expected)
-    assert finite == (np.isfinite(expected).all() and not array.null_count)
+    assert (len(dirty) == 0) == (np.isfinite(expected).all() and not array.null_count)

@@ -109,7 +109,7 @@ def test_finished_passes_leave_nothing_in_the_scheduler(cluster, eventually):
 def test_pins_that_nobody_releases_are_let_go(cluster, tmp_path, monkeypatch, eventually):
     held = []
     monkeypatch.setattr(pins, "IDLE_SECONDS", 2)
-    monkeypatch.setattr(cluster, "on_each_worker", lambda function: None)  # as if the server died
+    monkeypatch.setattr(cluster, "on_each_worker", lambda *_, **__: None)  # as if the server died
     data = write(tmp_path, *split(shop(4000), 4))
     spec = FitSpec.parse({"data": [str(data)], "formula": "b ~ x + g", "family": "binomial"})
     fit(spec, Context(cluster, Monitor(lambda progress: held.append(pins.held_bytes()))))

@@ -56,13 +56,14 @@ class FileRows(Rows):
         self.count = self._length = sum(origin.rows for origin in origins)
         self.first_row, self.place = origins[0].first_row, f" in {origins[0].path}"
 
-    def fill(self, names: Sequence[str], kinds: Sequence[Kind], out: np.ndarray) -> bool:
+    def fill(self, names: Sequence[str], kinds: Sequence[Kind], out: np.ndarray) -> list[int]:
         columns, others = self._decoded.located(names, kinds)
         picks = EVERY_ROW if self.selection is None else self.selection
-        finite = copy_columns(columns, self._start, picks, out)
+        dirty = copy_columns(columns, self._start, picks, out).tolist()
         for j in others:
-            finite &= super().fill(names[j : j + 1], kinds[j : j + 1], out[j:])
-        return finite
+            if super().fill(names[j : j + 1], kinds[j : j + 1], out[j:]):
+                dirty.append(j)
+        return dirty
 
     def array(self, name: str, kind: Kind) -> pa.Array:
         if (array := self._arrays.get(name)) is None:

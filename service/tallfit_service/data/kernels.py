@@ -54,18 +54,18 @@ def _blank(address: int, first: int, picks: np.ndarray, target: np.ndarray) -> N
 
 
 @kernel
-def copy_columns(columns: np.ndarray, start: int, picks: np.ndarray, out: np.ndarray) -> bool:
+def copy_columns(columns: np.ndarray, start: int, picks: np.ndarray, out: np.ndarray) -> np.ndarray:
     """Fill the row of `out` of each column that `locate` knew, with NaN for null.
 
-    `picks` counts rows from `start`. True means that all those values are finite.
+    `picks` counts rows from `start`. Return the rows of `out` that may not be finite.
     """
-    finite = True
+    finite = np.ones(len(columns), np.bool_)
     for j in range(len(columns)):
         code, first, values, target = columns[j, 0], columns[j, 1] + start, columns[j, 2], out[j]
         if code == 1:
-            finite &= _copy(values, first, np.float64, picks, target)
+            finite[j] = _copy(values, first, np.float64, picks, target)
         elif code == 2:
-            finite &= _copy(values, first, np.float32, picks, target)
+            finite[j] = _copy(values, first, np.float32, picks, target)
         elif code == 3:
             _copy(values, first, np.int64, picks, target)
         elif code == 4:
@@ -76,8 +76,8 @@ def copy_columns(columns: np.ndarray, start: int, picks: np.ndarray, out: np.nda
             _copy(values, first, np.int8, picks, target)
         elif code < 0:
             target.fill(np.nan)
-            finite = False
+            finite[j] = False
         if columns[j, 3]:
             _blank(columns[j, 3], first, picks, target)
-            finite = False
-    return finite
+            finite[j] = False
+    return np.flatnonzero(~finite)

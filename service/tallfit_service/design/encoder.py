@@ -74,14 +74,14 @@ class Encoder:
         }
         return {factor: code for factor, code in codes.items() if code >= 0}
 
-    def fill_products(self, rows: Rows, dense: np.ndarray) -> bool:
-        """Write the design's products into `dense`. True means that all of them are finite."""
+    def fill_products(self, rows: Rows, dense: np.ndarray) -> list[int]:
+        """Write the design's products into `dense`; return its rows that may not be finite."""
         design = self.design
-        finite = self._fill_plain(rows, dense)
-        if self._plain_fills is not None and not finite:
-            finite = kernels.fill_nulls(dense, self._plain_fills)
+        dirty = self._fill_plain(rows, dense)
+        if dirty and self._plain_fills is not None and kernels.fill_nulls(dense, self._plain_fills):
+            dirty = []
         if not self._derived:
-            return finite
+            return dirty
         values: dict[Expression, Sequence[np.ndarray]] = {
             Column(name): [row] for name, row in zip(design.plain, dense, strict=False)
         }
@@ -91,10 +91,11 @@ class Encoder:
                     if variable not in values:
                         values[variable] = self._variable(variable, rows)
                 product = reduce(np.multiply, [values[v][k] for v, k in components])
-                finite &= kernels.copy_finite(product, dense[row])
-        return finite
+                if not kernels.copy_finite(product, dense[row]):
+                    dirty.append(row)
+        return dirty
 
-    def _fill_plain(self, rows: Rows, dense: np.ndarray) -> bool:
+    def _fill_plain(self, rows: Rows, dense: np.ndarray) -> list[int]:
         return rows.fill(self.design.plain, self.design.plain_kinds, dense)
 
     def _variable(self, variable: Expression, rows: Rows) -> Sequence[np.ndarray]:
@@ -223,16 +224,13 @@ class TrainingEncoder(Encoder):
             counts.filtered += self._narrow(rows, self.evaluate(recipe.where, rows) == 1)
 
         dense = aligned_empty((design.layout.width, rows.count))
-        finite = self.fill_products(rows, dense)
-        if self._bare_response:
-            finite &= rows.fill(*self._bare_response, dense[-1:])
-        elif recipe.response:
-            finite &= kernels.copy_finite(self.evaluate(recipe.response, rows), dense[-1])
+        dirty = self.fill_products(rows, dense)
+        if recipe.response and not self._fill_response(recipe.response, rows, dense[-1:]):
+            dirty.append(len(dense) - 1)
         if recipe.missing != "keep":
             # Most columns are clean, and one that came out finite holds no null.
-            dirty = [] if finite else np.flatnonzero(~kernels.finite_rows(dense)).tolist()
             dense = self._drop_unusable(rows, dense, [row for row in dirty if row in self._bare])
-            if dirty and not kernels.finite_rows(dense).all():
+            if dirty and not kernels.are_finite(dense, np.array(dirty)):
                 raise refusals.in_products(design, rows, dense)
             for category in self._computed:
                 if (np.abs(self._finite(category.value, rows, "formula")) > 2**53).any():
@@ -252,6 +250,12 @@ class TrainingEncoder(Encoder):
             extras |= {k: c.hashes(rows, design.evaluator) for k, c in design.hashed.items()}
         place = rows.origins, rows.selection
         return Batch(dense, codes, sizes, weights, frequency, offset, *place, extras, lists)
+
+    def _fill_response(self, response: Expression, rows: Rows, out: np.ndarray) -> bool:
+        """Say whether it is sure to be finite."""
+        if self._bare_response:
+            return not rows.fill(*self._bare_response, out)
+        return kernels.copy_finite(self.evaluate(response, rows), out[0])
 
     @staticmethod
     def _narrow(rows: Rows, keep: np.ndarray) -> int:

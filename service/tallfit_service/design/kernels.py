@@ -25,14 +25,13 @@ def copy_finite(source: np.ndarray, target: np.ndarray) -> bool:
 
 
 @kernel
-def finite_rows(dense: np.ndarray) -> np.ndarray:
-    flags = np.empty(len(dense), np.bool_)
-    for j in range(len(dense)):
-        finite, row = True, dense[j]
+def are_finite(dense: np.ndarray, rows: np.ndarray) -> bool:
+    finite = True
+    for j in rows:
+        row = dense[j]
         for i in range(len(row)):
             finite &= abs(row[i]) < np.inf
-        flags[j] = finite
-    return flags
+    return finite
 
 
 @kernel

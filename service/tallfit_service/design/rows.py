@@ -95,12 +95,13 @@ class Rows:
             raise InvalidArgument(problem + hint, "MISSING_COLUMN", self.field)
         return spellings[0]
 
-    def fill(self, names: Sequence[str], kinds: Sequence[Kind], out: np.ndarray) -> bool:
-        """Write numeric columns into the rows of `out`; say whether all values are finite."""
-        finite = True
-        for name, kind, row in zip(names, kinds, out, strict=False):
-            finite &= kernels.copy_finite(self.numbers(name, kind).floats(), row)
-        return finite
+    def fill(self, names: Sequence[str], kinds: Sequence[Kind], out: np.ndarray) -> list[int]:
+        """Write numeric columns into the rows of `out`; return those that may not be finite."""
+        return [
+            j
+            for j, (name, kind) in enumerate(zip(names, kinds, strict=True))
+            if not kernels.copy_finite(self.numbers(name, kind).floats(), out[j])
+        ]
 
     def numbers(self, name: str, kind: Kind) -> Numbers:
         array = self.array(name, kind)
@@ -251,14 +252,14 @@ class PlainRows(Rows):
         values = self._columns.get(name)
         return self._columns[self.resolve(name)] if values is None else values
 
-    def fill(self, names: Sequence[str], kinds: Sequence[Kind], out: np.ndarray) -> bool:
+    def fill(self, names: Sequence[str], kinds: Sequence[Kind], out: np.ndarray) -> list[int]:
         if not _TIMES.isdisjoint(kinds):
             return super().fill(names, kinds, out)
         try:
             out[: len(names)] = [self._columns[name] for name in names]
         except (KeyError, TypeError, ValueError):  # faults need their message
             return super().fill(names, kinds, out)
-        return False  # not checked
+        return list(range(len(names)))  # not checked
 
     def plain_labels(self, name: str, kind: Kind) -> Sequence[str | int] | None:
         values, wanted = self._values(name), str if kind is Kind.TEXT else int

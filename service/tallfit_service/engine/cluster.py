@@ -52,9 +52,14 @@ class Cluster:
         """Return how many tasks can run at once; 0 while there is no worker."""
         return self.session().threads if self._link else self._workers
 
-    def on_each_worker(self, function: Callable[[], None]) -> None:
-        """For tidying up, so a worker or scheduler that has gone is no failure."""
-        if self._link is None:
+    def on_each_worker(self, function: Callable[[], None], is_slow: bool = False) -> None:
+        """For tidying up, so a worker or scheduler that has gone is no failure.
+
+        It is waited for only in this process, and only if it is quick.
+        """
+        if self._link is None and is_slow:
+            threading.Thread(target=function, name="tidy").start()
+        elif self._link is None:
             function()
         elif (session := self._session) and session.alive:
             session.broadcast(function)

@@ -103,7 +103,7 @@ class Passes:
         self.release()
         self.meter.close()
         if self.rows > _FEW_ROWS and self.meter.reused < len(self.files):
-            self._cluster.on_each_worker(return_memory)
+            self._cluster.on_each_worker(return_memory, is_slow=True)
 
     def run(
         self,

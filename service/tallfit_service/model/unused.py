@@ -85,13 +85,13 @@ class ModelEncoder(Encoder):
         self._names = [design.plain[row] for row in self._read]
         self._kinds = [design.plain_kinds[row] for row in self._read]
 
-    def _fill_plain(self, rows: Rows, dense: np.ndarray) -> bool:
+    def _fill_plain(self, rows: Rows, dense: np.ndarray) -> list[int]:
         if not self._zeros:
             return super()._fill_plain(rows, dense)
         dense[self._zeros] = 0
         if not self._read:
-            return True
+            return []
         values = np.empty((len(self._read), rows.count))
-        finite = rows.fill(self._names, self._kinds, values)
+        dirty = rows.fill(self._names, self._kinds, values)
         dense[self._read] = values
-        return finite
+        return [self._read[row] for row in dirty]

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from datasets import assert_same_fit, reference, refusal, shop, split, write
 from numpy.testing import assert_allclose
@@ -251,3 +252,10 @@ def test_files_may_hold_their_text_in_other_places(client, tmp_path):
     orders = ["g", "x", "y", "h"], ["x", "h", "g", "y"], ["h", "y", "x", "g"]
     data = write(tmp_path, *(part[o] for part, o in zip(split(FRAME, 3), orders, strict=True)))
     assert_same_fit(client.fit(data, "y ~ x + g", cache=False), reference("y ~ x + g", FRAME))
+
+
+def test_floats_with_no_range_widen_integers_even_beside_a_hollow_file(client, tmp_path):
+    hollow = {"c": pa.array([None], pa.string()), "y": [9.0]}
+    write(tmp_path, {"c": [1, 1], "y": [1.0, 1.0]}, hollow)
+    pq.write_table(pa.table({"c": [np.nan], "y": [9.0]}), tmp_path / "nans.parquet")
+    assert client.describe(tmp_path).columns["c"].kind == "number"

@@ -15,7 +15,7 @@ from tallfit_service.data.pruning import possible_files
 from tallfit_service.data.roots import ANYWHERE, Roots
 from tallfit_service.data.storage import Entry, Stamp
 from tallfit_service.design.expression import Expression, quote
-from tallfit_service.design.types import ColumnType, Kind
+from tallfit_service.design.types import NUMERIC, ColumnType, Kind
 from tallfit_service.errors import InvalidArgument, suggestion
 
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
@@ -266,7 +266,12 @@ def _unify(name: str, sightings: list[_Sighting], recheck: bool = True) -> Colum
                 for found in sightings
                 if not (found.stored and all(is_all_null(f[0], found.stored) for f in found.files))
             ]
-            return _unify(name, filled, recheck=False)
+            column = _unify(name, filled, recheck=False)
+            # Some writers give no range to floats among which is a NaN, so those may be numbers.
+            for found in sightings:
+                if column.kind in NUMERIC and found.type.kind is Kind.NUMBER:
+                    column = column.unify(found.type) or column
+            return column
         else:
             raise InvalidArgument(
                 f"Column {name!r} is of type {column.kind} in {example}, "

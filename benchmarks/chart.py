@@ -14,9 +14,8 @@ def main(results, chart):
     bars = []
     print("| job | tallfit | memory | decode | fastest peer | ratio |\n|" + " --- |" * 6)
     for name in JOBS:
-        if name in latest and (best := JOBS[name].fastest_peer(latest[name])):
-            ours, (seconds, peer, stopped) = latest[name]["tallfit"], best
-            ratio, over = seconds / ours["seconds"], "over " * stopped
+        if name in latest and (lead := JOBS[name].lead(latest[name])):
+            ours, (ratio, peer, seconds, over) = latest[name]["tallfit"], lead
             bars.append((name, ratio, f"{over}{ratio:.1f}× {peer}"))  # noqa: RUF001
             print(
                 f"| `{name}`: {JOBS[name].title} | {ours['seconds']:.2f} s "

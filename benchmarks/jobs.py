@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from peers import Task, penalized, tuned, unpenalized
 from workloads import LOG_LEVELS, WIDE_LEVELS, WORKLOADS
@@ -34,6 +35,15 @@ def no_worse_test_error(ours, peer):
     return ours["test_error"] <= 1.005 * peer["test_error"]
 
 
+class Lead(NamedTuple):
+    """Over the fastest peer. One that was stopped in its first run is set beside our first."""
+
+    ratio: float
+    peer: str
+    seconds: float
+    over: str  # a prefix for both figures, if it was stopped
+
+
 @dataclass(frozen=True)
 class Job:
     title: str
@@ -55,14 +65,17 @@ class Job:
         files = sorted(map(str, folder.glob("*.parquet")))
         return Task(files, numbers, self.categories, self.response, self.above)
 
-    def fastest_peer(self, contenders: dict[str, dict]) -> tuple[float, str, bool] | None:
-        """Return its seconds, its name, and whether it was stopped unfinished."""
+    def lead(self, contenders: dict[str, dict]) -> Lead | None:
         times = [
             (row.get("seconds") or row["over"], peer, "over" in row)
             for peer, row in contenders.items()
             if peer in self.peers and "failure" not in row
         ]
-        return min(times, default=None)
+        if not times:
+            return None
+        seconds, peer, stopped = min(times)
+        ours = contenders["tallfit"]["first" if stopped else "seconds"]
+        return Lead(seconds / ours, peer, seconds, "over " if stopped else "")
 
     def request(self, task: Task) -> dict:
         formula = f"{task.response} ~ {' + '.join([*task.numbers, *task.categories])}"

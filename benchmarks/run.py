@@ -86,10 +86,9 @@ def verdict(job: Job, rows: dict[str, dict]) -> bool:
     checks = {}
     if job.memory_gb:
         checks[f"under {job.memory_gb} GB"] = ours["peak_gb"] < job.memory_gb
-    if best := job.fastest_peer(rows):
-        seconds, peer, stopped = best
-        ratio, floor = seconds / ours["seconds"], ours["seconds"] / ours["decode"]
-        claim = f"{'over ' * stopped}{ratio:.1f}x {peer}, {floor:.2f}x the floor"
+    if lead := job.lead(rows):
+        ratio, floor = lead.ratio, ours["seconds"] / ours["decode"]
+        claim = f"{lead.over}{ratio:.1f}x {lead.peer}, {floor:.2f}x the floor"
         near_floor = job.goal == 2 and floor <= NEAR_FLOOR
         checks[f"{claim}; the goal is {job.goal}x"] = ratio >= job.goal or near_floor
     if answers := [rows[peer] for peer in job.peers if "seconds" in rows.get(peer, ())]:

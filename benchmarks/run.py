@@ -79,7 +79,7 @@ def verdict(job: Job, rows: dict[str, dict]) -> bool:
             measured = "{seconds:8.2f} s {peak_gb:6.2f} GB; at first {first:.2f} s".format(**row)
             print(f"  {contender:24}{measured}")
         else:
-            print(f"  {contender:24}{row.get('failure') or f'''over {row['over']:.0f} s'''}")
+            print(f"  {contender:24}{row.get('failure') or f'''over {row["over"]:.0f} s'''}")
     if "seconds" not in (ours := rows["tallfit"]):
         return False
     print(f"  {'decode only':24}{ours['decode']:8.2f} s; tallfit made {ours['passes']} passes")

@@ -1,7 +1,7 @@
 # One image for the server, the scheduler, the workers and the CLI. From the repository's root:
 #   docker build --file deploy/Dockerfile --tag tallfit .
 
-FROM python:3.11-slim-bookworm AS build
+FROM python:3.15-slim-trixie AS build
 WORKDIR /src
 COPY pyproject.toml README.md ./
 COPY client client
@@ -17,7 +17,7 @@ COPY deploy/compile_kernels.py ./
 RUN /opt/tallfit/bin/python compile_kernels.py \
  && mkdir /src/home
 
-FROM python:3.11-slim-bookworm
+FROM python:3.15-slim-trixie
 COPY --from=build /opt/tallfit /opt/tallfit
 COPY --from=build --chown=65532:65532 /src/home /var/lib/tallfit
 # BLAS would start a thread for each core of the node, whatever share of them the container has.

@@ -13,7 +13,7 @@ from tallfit.v1 import models_pb2 as pb
 if TYPE_CHECKING:
     import pyarrow as pa
 
-ByName = dict[str, float | None]  # None where a coefficient is aliased
+type ByName = dict[str, float | None]  # None where a coefficient is aliased
 
 _TIDY_NAMES = {
     "estimates": "estimate",

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import grpc
 
@@ -13,8 +13,6 @@ from tallfit.retry import Retries, is_repeatable
 from tallfit.v1 import data_pb2_grpc, jobs_pb2, jobs_pb2_grpc, models_pb2_grpc, predictions_pb2_grpc
 
 RESUME_SECONDS = 0.1
-
-T = TypeVar("T")
 
 
 class Connection:
@@ -95,7 +93,7 @@ class Connection:
                 return
             request.page_token = page.next_page_token
 
-    def repeat(
+    def repeat[T](
         self, action: Callable[[], T], request: Any = None, seconds: float | None = None
     ) -> T:
         """Do `action`, and again while the server is away, for `seconds` at most.

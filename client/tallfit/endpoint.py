@@ -10,7 +10,7 @@ import grpc
 
 from tallfit import errors
 
-File = str | os.PathLike[str]
+type File = str | os.PathLike[str]
 
 OPTIONS = [
     ("grpc.max_receive_message_length", -1),
@@ -53,7 +53,7 @@ class Endpoint:
             self._credentials = grpc.ssl_channel_credentials(authority, private, chain)
 
     @classmethod
-    def private(cls, address: str) -> "Endpoint":
+    def private(cls, address: str) -> Endpoint:
         """An embedded service, which takes no credentials from the environment."""
         return cls(address, "", "", "", "")
 

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, cast
 
 from tallfit import errors
 from tallfit.connection import Connection
@@ -18,8 +18,6 @@ from tallfit.v1 import jobs_pb2 as pb
 
 ENDLESS_SECONDS = 1e9  # gRPC takes a much later deadline for one that has passed
 SPEC_FIELDS = {"fit": "spec", "evaluate": "evaluation_spec", "score": "score_spec"}
-
-Result = TypeVar("Result", bound=Model | Evaluation | ScoreResult)
 
 
 @dataclass(frozen=True)
@@ -34,7 +32,7 @@ class Progress:
     files_reused: int = 0  # from the cache
 
 
-class Job(Generic[Result]):
+class Job[Result: Model | Evaluation | ScoreResult]:
     """Until the job is done, `state`, `done`, `progress` and `error` each ask the server."""
 
     def __init__(self, connection: Connection, message: pb.Job) -> None:

@@ -9,14 +9,12 @@ import numbers
 import os
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from google.protobuf.descriptor import EnumDescriptor, FieldDescriptor
 from google.protobuf.message import Message
 
 from tallfit.errors import InvalidArgument, suggestion
-
-M = TypeVar("M", bound=Message)
 
 SIZE_FIELDS = {"memory_budget"}  # these also take text such as "2GB"
 SHARE_FIELDS = {"validation", "test"}  # these hold a filter, or a number as text
@@ -32,7 +30,7 @@ _TIMESTAMP = "google.protobuf.Timestamp"
 _FLOATS = (FieldDescriptor.CPPTYPE_DOUBLE, FieldDescriptor.CPPTYPE_FLOAT)
 
 
-def build(kind: type[M], values: Mapping[str, Any]) -> M:
+def build[M: Message](kind: type[M], values: Mapping[str, Any]) -> M:
     """Make a message. None leaves a field unset, and one value will do for a repeated field."""
     return kind(**_arguments(kind.DESCRIPTOR, values))
 

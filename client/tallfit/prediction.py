@@ -36,7 +36,7 @@ def predict(
     """The result's schema metadata names the revision that answered, under "model"."""
     try:
         request = pb.PredictRequest(model=model)  # quicker than `build`, which explains a refusal
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         request = build(pb.PredictRequest, {"model": model})
     if options:
         request.options.CopyFrom(build(pb.PredictOptions, options))
@@ -76,7 +76,7 @@ def _add_plain(request: pb.PredictRequest, columns: dict[str, Any]) -> bool:
                     cell.date = value.isoformat()
                 elif value is not None:
                     return False
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return False
     return True
 

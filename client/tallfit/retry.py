@@ -26,7 +26,7 @@ class Retries:
         given = default if seconds is None else seconds
         try:
             self.seconds = float(given)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             message = f"reconnect_seconds must be a number, not {given!r}."
             raise errors.InvalidArgument(message, "BAD_SETTING", "reconnect_seconds") from None
         self.answered = False

@@ -16,8 +16,8 @@ class Frame(Protocol):
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
 
 
-Location = str | os.PathLike[str]
-Data = Location | Iterable[Location] | Frame | Mapping[str, Any]
+type Location = str | os.PathLike[str]
+type Data = Location | Iterable[Location] | Frame | Mapping[str, Any]
 
 
 def submission(

@@ -7,7 +7,7 @@ FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"  # the library reads it when import
 CALL_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30)
 JOB_BUCKETS = (0.1, 0.5, 1, 5, 15, 60, 300, 900, 3600, 14400)
 
-_declared: list["Metric"] = []
+_declared: list[Metric] = []
 
 
 class Metric:

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
-Checkpoint: TypeAlias = Any  # an Artifact, which this layer cannot name
+type Checkpoint = Any  # an Artifact, which this layer cannot name
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,9 @@
-"""Installing with pip into a new environment, and using that far from the checkout."""
+"""Installing with pip into a new environment of the newest Python, and using that far from the checkout."""
 
 import json
 import os
 import shutil
 import subprocess
-import sys
 import tomllib
 
 import pandas as pd
@@ -13,6 +12,7 @@ import pytest
 import statsmodels.formula.api as smf
 import yaml
 from support.image import ROOT
+from support.programs import python
 
 import tallfit
 
@@ -49,7 +49,7 @@ def outside(tmp_path):
         assert bool(done.returncode) != check, done.stdout + done.stderr
         return done.stdout if check else done.stderr
 
-    subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
+    subprocess.run([python("3.15"), "-m", "venv", tmp_path / "venv"], check=True)
     yield run
     shutil.rmtree(tmp_path / "venv")
 

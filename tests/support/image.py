@@ -1,6 +1,6 @@
 """The steps of deploy/Dockerfile as local commands, with folders in place of its stages.
 
-The Python that runs the tests stands in for the base image.
+This machine's Python of the same version stands in for the base image.
 """
 
 import json
@@ -9,9 +9,10 @@ import re
 import shlex
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 from string import Template
+
+from support.programs import python
 
 ROOT = Path(__file__).parents[2]
 _IMAGE_PATH = re.compile(r"(?<![\w/])/(?:opt|src|var)\b")
@@ -34,8 +35,8 @@ class Image:
         self._folder, self.root, self._stages = folder, folder / "root", {}
         self.root.mkdir()
         (folder / "bin").mkdir()
-        (folder / "bin/python").symlink_to(sys._base_executable)
         text = re.sub(r"(?m)^#.*\n", "", (ROOT / "deploy/Dockerfile").read_text())
+        (folder / "bin/python").symlink_to(python(re.search(r"FROM python:([\d.]+)", text)[1]))
         for line in filter(None, text.replace("\\\n", " ").splitlines()):
             instruction, rest = line.split(maxsplit=1)
             getattr(self, f"_{instruction.lower()}")(rest)

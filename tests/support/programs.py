@@ -3,6 +3,7 @@
 import os
 import shutil
 import socket
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,12 @@ def program(name):
         return path
     give_up = pytest.fail if os.environ.get("REQUIRE_PROGRAMS") else pytest.skip
     return give_up(f"{name} is not installed")
+
+
+def python(version):
+    """Return the path of that version's interpreter itself, and not of a version manager's shim."""
+    command = [program(f"python{version}"), "-c", "import sys; print(sys._base_executable)"]
+    return subprocess.check_output(command, text=True).strip()
 
 
 def free_port():

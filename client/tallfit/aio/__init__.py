@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, cast, overload
+from typing import Any, Concatenate, Self, cast, overload
 
 import tallfit
 from tallfit.aio.threads import Interruptible, Operation
@@ -11,25 +11,25 @@ from tallfit.submission import Location
 
 __all__ = ["Client", "Job", "Model", "connect", "local"]
 
-P = ParamSpec("P")
-R = TypeVar("R")
-Blocking = Callable[Concatenate[Any, P], R]
-Awaited = Callable[Concatenate[Any, P], Coroutine[Any, Any, R]]
+type Blocking[**P, R] = Callable[Concatenate[Any, P], R]
+type Awaited[**P, R] = Callable[Concatenate[Any, P], Coroutine[Any, Any, R]]
 
 
 @overload
-def _awaited(method: Blocking[P, tallfit.Model], waits: bool = False) -> Awaited[P, "Model"]: ...
+def _awaited[**P](method: Blocking[P, tallfit.Model], waits: bool = False) -> Awaited[P, Model]: ...
 @overload
-def _awaited(method: Blocking[P, tallfit.Job[Any]], waits: bool = False) -> Awaited[P, "Job"]: ...
+def _awaited[**P](
+    method: Blocking[P, tallfit.Job[Any]], waits: bool = False
+) -> Awaited[P, Job]: ...
 @overload
-def _awaited(method: Blocking[P, list[Any]], waits: bool = False) -> Awaited[P, list[Any]]: ...
+def _awaited[**P](method: Blocking[P, list[Any]], waits: bool = False) -> Awaited[P, list[Any]]: ...
 @overload
-def _awaited(method: Blocking[P, R], waits: bool = False) -> Awaited[P, R]: ...
+def _awaited[**P, R](method: Blocking[P, R], waits: bool = False) -> Awaited[P, R]: ...
 def _awaited(method: Any, waits: bool = False) -> Any:
     """Make a coroutine of a blocking method. One that `waits` may take as long as a job."""
 
     @functools.wraps(method)
-    async def call(self: "_Face[Any]", *arguments: Any, **options: Any) -> Any:
+    async def call(self: _Face[Any], *arguments: Any, **options: Any) -> Any:
         def work() -> Any:
             return _face(_loaded(method(self._blocking, *arguments, **options)))
 
@@ -43,7 +43,7 @@ def _asked(attribute: Any) -> Awaited[[], Any]:
     return _awaited(attribute.fget)
 
 
-class _Face(Generic[R]):
+class _Face[R]:
     """Attributes are those of the blocking object."""
 
     def __init__(self, blocking: R) -> None:
@@ -175,7 +175,7 @@ def local(home: Location | None = None, workers: int | None = None) -> Client:
     return Client(functools.partial(tallfit.local, home, workers))
 
 
-def _loaded(result: R) -> R:
+def _loaded[R](result: R) -> R:
     """Fetch a model's attributes now, while off the event loop."""
     if isinstance(result, tallfit.Model):
         result._preload()

@@ -9,12 +9,10 @@ import contextvars
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 from tallfit.connection import Connection
 from tallfit.errors import FailedPrecondition, TallfitError
-
-T = TypeVar("T")
 
 # Threads start as they are needed. Those that wait for jobs must not keep a prediction waiting.
 _CALLS = ThreadPoolExecutor(32, "tallfit-call")
@@ -36,7 +34,7 @@ class Operation:
         self._interrupted = False
         self._stream: Any = None  # the newest, as an operation reads one at a time
 
-    async def run(self, work: Callable[[], T]) -> T:
+    async def run[T](self, work: Callable[[], T]) -> T:
         context = contextvars.copy_context()
         context.run(_OPERATION.set, self)
         future = (_WAITS if self._waits else _CALLS).submit(context.run, _quietly, work)
@@ -62,7 +60,7 @@ class Operation:
         if interrupted:
             raise _Interrupt
 
-    def hold(self, stream: T) -> T:
+    def hold[T](self, stream: T) -> T:
         with self._lock:
             self._stream = stream
             if self._interrupted:

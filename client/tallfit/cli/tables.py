@@ -130,7 +130,7 @@ def _values(words: list[str], inputs: Mapping[str, str]) -> dict[str, list[Any]]
         kind = inputs.get(name, "text")
         try:
             columns.setdefault(name, []).append(_PARSERS[kind](text) if text else None)
-        except (KeyError, ValueError):
+        except KeyError, ValueError:
             message = f"{text!r} is not a valid {kind} for {name}."
             raise InvalidArgument(message, "BAD_ROWS", "rows") from None
     return columns

@@ -14,7 +14,7 @@ from tallfit.plots.canvas import COLOURS, MUTED, Plot, legend, literal, nothing_
 if TYPE_CHECKING:
     from tallfit.model import Model
 
-Curve = list[dict[str, Any]]  # rows of the table "partial_effects"
+type Curve = list[dict[str, Any]]  # rows of the table "partial_effects"
 
 _PANELS = 12
 _MILLISECONDS = {"timestamp": 1e3, "date": 86_400e3}

@@ -66,7 +66,7 @@ def snapshot(files: Storage, folder: str, max_files: int) -> Snapshot:
     return Snapshot(table.version(), _entries(files, folder, list(logged)), columns, partitions)
 
 
-def _open(folder: str) -> "DeltaTable":
+def _open(folder: str) -> DeltaTable:
     from deltalake import DeltaTable
 
     if not is_s3(folder):
@@ -78,7 +78,7 @@ def _open(folder: str) -> "DeltaTable":
     return DeltaTable(quote(folder, safe=":/"), storage_options=options)
 
 
-def _refuse_features(table: "DeltaTable", folder: str) -> None:
+def _refuse_features(table: DeltaTable, folder: str) -> None:
     protocol = table.protocol()
     features = set(protocol.reader_features or ()) - _HONOURED
     if table.metadata().configuration.get("delta.columnMapping.mode", "none").lower() != "none":

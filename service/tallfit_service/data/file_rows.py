@@ -48,7 +48,7 @@ class FileRows(Rows):
         decoded: Decoded,
         start: int,
         origins: Sequence[Origin],
-        parts: Iterable["FileRows"] = (),
+        parts: Iterable[FileRows] = (),
     ) -> None:
         """`parts` are the same rows file by file, if they are of several."""
         self._decoded, self._start, self.origins, self.parts = decoded, start, origins, parts

@@ -43,7 +43,7 @@ class Footer(NamedTuple):
     group_rows: tuple[int, ...]
 
 
-ReadFooters = Callable[[list[Entry]], Iterable[Footer]]
+type ReadFooters = Callable[[list[Entry]], Iterable[Footer]]
 
 
 def read_footers(entries: Sequence[Entry]) -> list[Footer]:

@@ -12,7 +12,7 @@ from tallfit_service.design.types import ColumnType, Kind
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 
-Value = int | float | str | bytes | datetime.date | None
+type Value = int | float | str | bytes | datetime.date | None
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Partitions:
     types: dict[str, ColumnType]
 
     @classmethod
-    def of(cls, folders: Sequence[str], as_text: Collection[str] = ()) -> "Partitions":
+    def of(cls, folders: Sequence[str], as_text: Collection[str] = ()) -> Partitions:
         """Keys in `as_text` keep their values as spelt, even if all look like numbers."""
         spelling: dict[str, str] = {}
         texts: dict[str, dict[str, str]] = {folder: {} for folder in folders}

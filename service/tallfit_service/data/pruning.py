@@ -26,7 +26,7 @@ from tallfit_service.design.typecheck import Checker
 from tallfit_service.design.types import ColumnType, Kind
 
 # For each file or row group: may the condition be true of some row, and may it be false?
-Outcomes = tuple[np.ndarray, np.ndarray]
+type Outcomes = tuple[np.ndarray, np.ndarray]
 _MAX_LISTED = 1000  # a longer `in` list is not worth sorting for each file
 _DTYPES = {"INT32": "i4", "INT64": "i8", "FLOAT": "f4", "DOUBLE": "f8"}
 _TIME_UNITS = {"milliseconds": "ms", "microseconds": "us", "nanoseconds": "ns"}

@@ -57,7 +57,7 @@ class Area:
     field: str = "data"  # of the request
 
     @classmethod
-    def of(cls, folders: Iterable[str | os.PathLike[str]] | None, field: str) -> "Area":
+    def of(cls, folders: Iterable[str | os.PathLike[str]] | None, field: str) -> Area:
         if folders is None:
             return cls(None, field)
         given = [normal(os.fspath(folder), field) for folder in folders]

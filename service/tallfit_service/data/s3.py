@@ -17,7 +17,7 @@ from obstore import exceptions
 from obstore.store import S3Store
 
 from tallfit_service.data.roots import S3, normal
-from tallfit_service.data.storage import Changed, Entry, Keep, Stamp, Storage, T, U, everything
+from tallfit_service.data.storage import Changed, Entry, Keep, Stamp, Storage, everything
 from tallfit_service.errors import Unavailable
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 PAGE = 1000  # the most keys that S3 lists or deletes in one request
 RETRY_SECONDS = 10
 _REQUESTS = 32  # at once, for listings and footers
-_RETRIES: "RetryConfig" = {  # a longer absence fails the attempt, and the job is tried again
+_RETRIES: RetryConfig = {  # a longer absence fails the attempt, and the job is tried again
     "max_retries": 20,
     "retry_timeout": datetime.timedelta(seconds=RETRY_SECONDS),
     "backoff": {"max_backoff": datetime.timedelta(seconds=2)},
@@ -97,7 +97,7 @@ class S3Storage(Storage):
         keys = [self._locate(entry.path)[1] for entry in self.walk(path)]
         _request(path, store.delete, [*keys, key] if key else keys)
 
-    def map(self, function: Callable[[T], U], items: Sequence[T]) -> Iterable[U]:
+    def map[T, U](self, function: Callable[[T], U], items: Sequence[T]) -> Iterable[U]:
         with ThreadPoolExecutor(_REQUESTS, thread_name_prefix="s3") as pool:
             return list(pool.map(function, items))
 
@@ -138,13 +138,13 @@ def _bucket_of(path: str) -> str:
     return S3 + path.removeprefix(S3).partition("/")[0]
 
 
-def _entry(path: str, meta: "ObjectMeta") -> Entry:
+def _entry(path: str, meta: ObjectMeta) -> Entry:
     modified = meta["last_modified"].timestamp()
     tag = (meta["e_tag"] or "").strip('"')  # some servers quote it in replies but not in listings
     return Entry(path, Stamp(meta["size"], f'"{tag}"'), modified)
 
 
-def _request(path: str, call: Callable[..., T], *arguments: Any) -> T:
+def _request[T](path: str, call: Callable[..., T], *arguments: Any) -> T:
     """Make a call, and tell its failure in our own words: S3's may quote a key or a token."""
     failure: Exception
     try:
@@ -206,7 +206,7 @@ def _session() -> botocore.session.Session:
     return botocore.session.get_session()
 
 
-def _credential() -> "S3Credential":
+def _credential() -> S3Credential:
     keys = _session().get_credentials().get_frozen_credentials()
     return {
         "access_key_id": keys.access_key,

@@ -22,7 +22,7 @@ from tallfit_service.data.ranges import (
     total_bytes,
 )
 from tallfit_service.data.roots import is_s3
-from tallfit_service.data.storage import Changed, Entry, Stamp, T
+from tallfit_service.data.storage import Changed, Entry, Stamp
 from tallfit_service.errors import Aborted, InvalidArgument
 
 # For each column, on disk and on S3. With no buffer Arrow holds whole column chunks; on disk, what
@@ -80,7 +80,7 @@ class RemoteSource:
     file: pa.NativeFile
     metadata: pq.FileMetaData
     ranged: RangedFile
-    upcoming: Sequence["_Opening"]  # worth starting on, if every row group here is read
+    upcoming: Sequence[_Opening]  # worth starting on, if every row group here is read
 
     def reader(self, coded: Sequence[int], groups: Chunks, whole: bool) -> pq.ParquetReader:
         chunks = [list(group) for group in groups]
@@ -123,7 +123,7 @@ def parse(
     return reader
 
 
-def each_file(function: Callable[[Entry], T], entries: Sequence[Entry]) -> list[T]:
+def each_file[T](function: Callable[[Entry], T], entries: Sequence[Entry]) -> list[T]:
     """Call a function that reads each file's footer, on several threads where that is quicker."""
     if remote := next((entry.path for entry in entries if is_s3(entry.path)), None):
         return list(storage.at(remote).map(function, entries))

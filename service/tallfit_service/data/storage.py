@@ -7,13 +7,11 @@ location outside the area, and `Unavailable` while S3 is away.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import IO, NamedTuple, TypeVar
+from typing import IO, NamedTuple
 
 from tallfit_service.data.roots import ANYWHERE, Area, is_s3
 
-T = TypeVar("T")
-U = TypeVar("U")
-Keep = Callable[[str, str], bool]  # given a folder and a name in it
+type Keep = Callable[[str, str], bool]  # given a folder and a name in it
 
 
 class Stamp(NamedTuple):
@@ -83,7 +81,7 @@ class Storage(ABC):
     def delete(self, path: str) -> None:
         """Delete a file, or a folder with all that it holds, if it exists."""
 
-    def map(self, function: Callable[[T], U], items: Sequence[T]) -> Iterable[U]:
+    def map[T, U](self, function: Callable[[T], U], items: Sequence[T]) -> Iterable[U]:
         """Call a function that uses this storage, on several threads if that hides its latency."""
         return map(function, items)
 

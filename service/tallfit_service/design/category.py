@@ -58,7 +58,7 @@ class Category:
     nullable: bool = False  # null is a level
 
     @classmethod
-    def of(cls, variable: Expression, checker: Checker) -> "Category | None":
+    def of(cls, variable: Expression, checker: Checker) -> Category | None:
         """Return None if the variable is numeric."""
         value, reference, grouping = variable, None, Grouping()
         if isinstance(variable, Call) and variable.function == "C":

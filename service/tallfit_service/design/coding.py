@@ -87,9 +87,7 @@ class Coding:
         stop = len(self.index) if stop is None else stop
         for columns in self._parts:
             if (choices := columns.choices[:, max(start, 0) : max(stop, 0)]).size:
-                pieces = map(
-                    self._pieces, [columns.part] * len(choices), range(len(choices)), choices
-                )
+                pieces = (self._pieces(columns.part, *own) for own in enumerate(choices))
                 names += map(":".join, zip(*pieces, strict=True))
             start, stop = start - len(columns.index), stop - len(columns.index)
         return names

@@ -36,8 +36,8 @@ from tallfit_service.stats.batch import CONSTANT, Block, Layout
 ROW_OPTIONS = ("where", "weights", "frequency", "offset")
 _TERM_FIELDS, _CARRIED = ("terms", "absorbed"), ("keys", "hashed", "marks")
 
-Component = tuple[Expression, int]  # a numeric variable, and which of its columns
-Product = tuple[Component, ...]  # one row of the dense block
+type Component = tuple[Expression, int]  # a numeric variable, and which of its columns
+type Product = tuple[Component, ...]  # one row of the dense block
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class Recipe:
         }
 
     @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> "Recipe":
+    def from_json(cls, stored: Mapping[str, Any]) -> Recipe:
         def read(text: str) -> Expression:  # today() was fixed before it was stored
             return fix_dates(parse_expression(text, "model"), datetime.date.min, "model")
 

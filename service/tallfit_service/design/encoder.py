@@ -28,7 +28,7 @@ class RowCounts:
     weightless: int = 0
     nulls: Counter[str] = field(default_factory=Counter)  # by column
 
-    def __add__(self, other: "RowCounts") -> "RowCounts":
+    def __add__(self, other: RowCounts) -> RowCounts:
         return RowCounts(*(getattr(self, name) + value for name, value in vars(other).items()))
 
 

@@ -45,7 +45,7 @@ _ARROW_COMPARISONS = {
 _INT64 = np.iinfo(np.int64)
 _WIDEST = {"i": np.int64, "u": np.uint64, "O": object}
 
-State = Mapping[str, Sequence[float]]  # what the survey found, by the source text of each call
+type State = Mapping[str, Sequence[float]]  # what the survey found, by the source text of each call
 
 
 @dataclass(frozen=True)

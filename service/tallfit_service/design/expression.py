@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-Scalar = bool | int | float | str | datetime.date
+type Scalar = bool | int | float | str | datetime.date
 
 KEYWORDS = frozenset({"and", "or", "not", "in", "is", "null", "none", "between", "true", "false"})
 NAME = r"[^\W\d][\w.]*"
@@ -38,17 +38,17 @@ class Values:
 @dataclass(frozen=True)
 class Operation:
     operator: str  # a key of PRECEDENCE
-    operands: tuple["Expression", ...]
+    operands: tuple[Expression, ...]
 
 
 @dataclass(frozen=True)
 class Call:
     function: str
-    arguments: tuple["Expression", ...]
-    keywords: tuple[tuple[str, "Expression"], ...] = ()
+    arguments: tuple[Expression, ...]
+    keywords: tuple[tuple[str, Expression], ...] = ()
 
 
-Expression = Column | Literal | Values | Operation | Call
+type Expression = Column | Literal | Values | Operation | Call
 
 
 def children(node: Expression) -> tuple[Expression, ...]:

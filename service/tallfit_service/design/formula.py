@@ -11,7 +11,7 @@ MAX_TERMS = 25_000
 MAX_INTERACTION = 8  # variables in one term
 MAX_EXPANDED_TEXT = 20_000_000  # characters, as each term spells out its variables
 
-Term = tuple[Expression, ...]  # a product of variables; () is the intercept
+type Term = tuple[Expression, ...]  # a product of variables; () is the intercept
 _Terms = dict[frozenset[Expression], Term]  # a:b and b:a are one term, spelt as first seen
 
 
@@ -110,7 +110,7 @@ class _TermReader:
             return terms
         power = parser.peek()
         if len(terms) == 1 and not is_dot:
-            base = " * ".join(map(source, *terms.values()))
+            base = " * ".join(map(source, next(iter(terms.values()))))
             parser.fail(
                 f"in a formula ^ crosses terms; for a power write I({base} ** {power.text})"
             )

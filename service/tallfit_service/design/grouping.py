@@ -3,7 +3,6 @@
 import base64
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +18,7 @@ MAX_LEVELS = 5_000_000
 NULL, POOL = "<null>", "<other>"
 SPECIAL_KEYS = {NULL: NO_KEY + 1, POOL: NO_KEY + 2}
 
-RowLabels: TypeAlias = Text | np.ndarray  # one for each row or item: text, or int64 keys
+type RowLabels = Text | np.ndarray  # one for each row or item: text, or int64 keys
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ class Grouping:
     unpooled: str | None = None  # the hashes that the survey kept, from `pack`
 
     @classmethod
-    def of(cls, options: Options) -> "Grouping":
+    def of(cls, options: Options) -> Grouping:
         limits = {"min_count": 2**53, "top": MAX_LEVELS, "hash": MAX_LEVELS}
         min_count, top, buckets = (
             options.whole(name, 1, most) if options.given(name) else 0

@@ -1,7 +1,7 @@
 """The labels of one category, numbered in order of arrival."""
 
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from tallfit_service.design import arrow, kernels
 from tallfit_service.design.rows import Text
 
-Labels: TypeAlias = pa.Array | np.ndarray  # large_binary for text, else int64 keys
+type Labels = pa.Array | np.ndarray  # large_binary for text, else int64 keys
 
 
 class Levels:
@@ -30,7 +30,7 @@ class Levels:
         return self.count
 
     @classmethod
-    def empty(cls, is_text: bool) -> "Levels":
+    def empty(cls, is_text: bool) -> Levels:
         return cls(arrow.from_texts([]) if is_text else np.empty(0, np.int64))
 
     @property

@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple, NoReturn, TypeVar
+from typing import NamedTuple, NoReturn
 
 from tallfit_service.design.expression import (
     COMPARISONS,
@@ -39,8 +39,6 @@ _TOKEN = re.compile(
 _ESCAPE = re.compile(r"\\(x[0-9a-f]{2}|u[0-9a-f]{4}|U000[0-9a-f]{5}|[nrt\\'\"])|''")
 _BRACKETS = {"(": 1, ")": -1}
 _SPELLINGS = {"=": "==", "<>": "!=", "^": "**", "&": "and", "&&": "and", "|": "or", "||": "or"}
-
-Node = TypeVar("Node", bound=Expression)
 
 
 class Token(NamedTuple):
@@ -103,7 +101,7 @@ class Parser:
         if self.peek().kind != "end":
             self.fail(f"unexpected {self.peek().text!r} (put a name with spaces in backticks)")
 
-    def after_bar(self) -> "Parser | None":
+    def after_bar(self) -> Parser | None:
         """Cut the text at its first `|` outside brackets, and return a parser of what follows."""
         depth = 0
         for position, token in enumerate(self._tokens):
@@ -139,7 +137,7 @@ class Parser:
         start = self.peek().position
         return self._checked(self._variable(), start)
 
-    def _checked(self, node: Node, start: int) -> Node:
+    def _checked[Node: Expression](self, node: Node, start: int) -> Node:
         """Bound a finished tree, so that walking it costs about as much as reading its text."""
         allowance = MAX_REPEATS * (self.peek().position - start)
         generation: list[Expression] = [node]

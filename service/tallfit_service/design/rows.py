@@ -257,7 +257,7 @@ class PlainRows(Rows):
             return super().fill(names, kinds, out)
         try:
             out[: len(names)] = [self._columns[name] for name in names]
-        except (KeyError, TypeError, ValueError):  # faults need their message
+        except KeyError, TypeError, ValueError:  # faults need their message
             return super().fill(names, kinds, out)
         return list(range(len(names)))  # not checked
 

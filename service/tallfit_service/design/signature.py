@@ -41,7 +41,7 @@ class Signature:
     factors: tuple[str | tuple[int, int], ...]  # a category's meaning, or the two of a pair
 
     @classmethod
-    def of(cls, design: Design) -> "Signature":
+    def of(cls, design: Design) -> Signature:
         recipe = design.recipe
         numbers = {variable: meaning(recipe, variable) for variable in design.suffixes}
         products = ["*".join(sorted(f"{numbers[v]}.{k}" for v, k in p)) for p in design.products]
@@ -55,7 +55,7 @@ class Signature:
                 factors.append(f"{name}.{seen[name]}")
         return cls(design.layout, tuple(products), tuple(factors))
 
-    def within(self, other: "Signature") -> "Places":
+    def within(self, other: Signature) -> Places:
         """Find this design's products, factors and blocks among another's."""
         rows = {name: row for row, name in enumerate(other.products)}
         products = [rows.get(name) for name in self.products]

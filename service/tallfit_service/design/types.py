@@ -36,7 +36,7 @@ class ColumnType:
     unsigned: bool = False  # every file does so without a sign
 
     @classmethod
-    def of(cls, arrow: pa.DataType) -> "ColumnType":
+    def of(cls, arrow: pa.DataType) -> ColumnType:
         types = pa.types
         if types.is_string(arrow):
             return _TEXT
@@ -58,7 +58,7 @@ class ColumnType:
                 return cls(kind)
         return cls(Kind.OTHER)
 
-    def unify(self, other: "ColumnType") -> "ColumnType | None":
+    def unify(self, other: ColumnType) -> ColumnType | None:
         """Return the type that holds both, or None if they mean different things."""
         if Kind.NULL in (self.kind, other.kind):
             return other if self.kind is Kind.NULL else self

@@ -14,7 +14,6 @@ import time
 from collections.abc import Callable, Iterable
 from functools import partial
 from math import inf
-from typing import TypeVar
 
 from tallfit_service.data import storage
 from tallfit_service.data.roots import normal
@@ -29,7 +28,6 @@ _AWAY_SECONDS = 60  # to do without an S3 that failed, as each call to it waits 
 # Nothing else is ever deleted, wherever the cache was put.
 _OURS = re.compile(r"(surveys|(questions|answers)/[0-9a-f]{32})/([0-9a-f]{32}|\.\w+\.draft)")
 
-T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
@@ -92,7 +90,7 @@ class Cache:
     def _path(self, name: str) -> str:
         return f"{self.location}/{name}"
 
-    def _tried(self, action: str, call: Callable[[Storage], T]) -> T | None:
+    def _tried[T](self, action: str, call: Callable[[Storage], T]) -> T | None:
         if time.time() < self._away_until:
             return None
         try:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Generic, Protocol
+from typing import Any, Protocol
 
 from tallfit_service.design.limits import TOO_WIDE, WidthLimit
 from tallfit_service.engine.cache import BLOCK_BYTES, Cache
@@ -12,7 +12,7 @@ from tallfit_service.engine.schedule import Tree
 from tallfit_service.engine.tasks import Heartbeat, Reduction, Tally, Work, merge_tallies
 from tallfit_service.engine.units import Unit
 from tallfit_service.errors import InvalidArgument
-from tallfit_service.stats.accumulator import Accumulator, S
+from tallfit_service.stats.accumulator import Accumulator
 
 
 class Derivation(Protocol):
@@ -59,7 +59,7 @@ class Allowance:
 
 
 @dataclass(frozen=True)
-class Keeping(Generic[S]):
+class Keeping[S]:
     cache: Cache
     shelves: Sequence[Shelf]  # the pass's own first
     columns: frozenset[str]  # that the statistic is of; the filter's are in the units' names
@@ -68,7 +68,7 @@ class Keeping(Generic[S]):
     richer: tuple[Shelf, Callable[[], Accumulator[S]], WidthLimit] | None
 
 
-def reduce_units(
+def reduce_units[S](
     work: Work[S],
     name: str,
     first: int,
@@ -82,7 +82,7 @@ def reduce_units(
     return tree.root()  # type: ignore[return-value]
 
 
-class _Task(Generic[S]):
+class _Task[S]:
     def __init__(
         self, work: Work[S], keeping: Keeping[S], heartbeat: Heartbeat, units: Sequence[Unit]
     ) -> None:

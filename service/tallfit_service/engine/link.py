@@ -21,7 +21,7 @@ class Tls:
     key: str
 
     @classmethod
-    def of(cls, *files: Path | None) -> "Tls | None":
+    def of(cls, *files: Path | None) -> Tls | None:
         """Take the authority, the certificate and its key, or none of them."""
         if not any(files):
             return None
@@ -59,11 +59,11 @@ class Link:
         ca: Path | None = None,
         cert: Path | None = None,
         key: Path | None = None,
-    ) -> "Link | None":
+    ) -> Link | None:
         return cls.parse(address, Tls.of(ca, cert, key)) if address else None
 
     @classmethod
-    def parse(cls, address: str, tls: Tls | None) -> "Link":
+    def parse(cls, address: str, tls: Tls | None) -> Link:
         scheme, _, rest = address.rpartition("://")
         link = cls(*host_and_port(rest), tls)
         if scheme not in ("", link.scheme):

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, lru_cache, partial, reduce
 from math import ceil
-from typing import Any, TypeVar
+from typing import Any
 
 from tallfit_service.data.dataset import File
 from tallfit_service.data.fragments import Fragment
@@ -35,14 +35,12 @@ from tallfit_service.engine.tasks import (
 )
 from tallfit_service.engine.units import in_tasks
 from tallfit_service.progress import Monitor, Progress
-from tallfit_service.stats.accumulator import Accumulator, S
+from tallfit_service.stats.accumulator import Accumulator
 
 _FEW_ROWS = 100_000
 _SHUFFLED_BYTES = 256 << 20  # decoded, for each thread's few tasks
 _SAMPLED_GROUPS = 16
 _MERGED = Handle(("merged", 0), None)  # stands for a task whose result is in an earlier one's
-
-T = TypeVar("T")
 
 
 class Passes:
@@ -105,7 +103,7 @@ class Passes:
         if self.rows > _FEW_ROWS and self.meter.reused < len(self.files):
             self._cluster.on_each_worker(return_memory, is_slow=True)
 
-    def run(
+    def run[S](
         self,
         design: Design,
         start: Callable[[], Accumulator[S]],
@@ -149,7 +147,7 @@ class Passes:
         self.meter.record(None)
         return tally
 
-    def _run_cached(
+    def _run_cached[S](
         self,
         design: Design,
         start: Callable[[], Accumulator[S]],
@@ -179,7 +177,7 @@ class Passes:
         self.meter.record(reuse.files_read(tally))
         return tally
 
-    def shuffle(
+    def shuffle[S, T](
         self,
         design: Design,
         start: Callable[[], Accumulator[S]],
@@ -227,7 +225,7 @@ class Passes:
             return self._pinned[0]
         return None
 
-    def _work(
+    def _work[S](
         self,
         design: Design,
         tasks: int,
@@ -293,9 +291,9 @@ def _thin(tasks: list[list[Fragment]], rows: int, threads: int) -> tuple[list[li
     return [parts[k::threads] for k in range(min(threads, count))], ceil(rows / count)
 
 
-def _total(add: Callable[[T, T], T], *values: T) -> T:
+def _total[T](add: Callable[[T, T], T], *values: T) -> T:
     return reduce(add, values)
 
 
-def _same(value: T) -> T:
+def _same[T](value: T) -> T:
     return value

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
 from math import inf
-from typing import Any, Generic, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import pyarrow as pa
 
@@ -18,7 +18,7 @@ from tallfit_service.engine.packing import Damaged, Packed, unpack
 from tallfit_service.engine.schedule import FAN_IN
 from tallfit_service.engine.tasks import Tally
 from tallfit_service.engine.units import Unit, units_of
-from tallfit_service.stats.accumulator import Accumulator, S
+from tallfit_service.stats.accumulator import Accumulator
 from tallfit_service.version import source_digest
 
 # Any change to the code may change a statistic. Found now, as an upgrade may replace its files.
@@ -50,7 +50,7 @@ class Question(Protocol):
     def derivation(self, described: Any) -> Derivation | None:
         """Return how to answer this question from the answer to that one, if there is a way."""
 
-    def richer(self, design: Design, units: Sequence[Unit]) -> "Richer | None":
+    def richer(self, design: Design, units: Sequence[Unit]) -> Richer | None:
         """Return a question that costs little more and that the next fit is likely to ask."""
 
 
@@ -70,7 +70,7 @@ def keep(store: Cache, name: str, value: Any) -> bool:
     return store.write(name, Packed(value).pieces(name))
 
 
-class Reuse(Generic[S]):
+class Reuse[S]:
     """Making one only looks at the cache. What it lists is a hint: tasks check what they read."""
 
     def __init__(

@@ -27,7 +27,7 @@ _WAIT_SECONDS = 0.05
 # Named as text: a worker without tallfit must be able to read its task, in order to fail it.
 _CALL = Task(None, pkgutil.resolve_name, f"{version.__name__}:call")
 
-Key = tuple[str, int]
+type Key = tuple[str, int]
 
 
 @dataclass(eq=False)
@@ -64,7 +64,7 @@ class Schedule:
         self._submitted = 0
         self._moving = time.monotonic()  # when nothing was last seen to hold the pass up
 
-    def __enter__(self) -> "Schedule":
+    def __enter__(self) -> Schedule:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from distributed import Client
 
@@ -19,8 +19,6 @@ _CENSUS_SECONDS = 1
 _ASK_SECONDS = 15
 # By the standard library alone, so that a process without tallfit can answer.
 _ASK_VERSION = pkgutil.resolve_name, f"{version.__name__}:VERSION"
-
-T = TypeVar("T")
 
 
 class Session:
@@ -40,7 +38,7 @@ class Session:
         connected = self.client.status == "running" and self.client.scheduler_comm is self._stream
         return connected and time.monotonic() < self._heard + SILENT_SECONDS
 
-    def start(self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
+    def start[T](self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
         return asyncio.run_coroutine_threadsafe(coroutine, self.loop)
 
     def follow(self) -> None:

@@ -4,7 +4,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Generic
+from typing import Any
 
 import numpy as np
 from dask.sizeof import sizeof
@@ -25,18 +25,18 @@ from tallfit_service.engine.cluster import PROGRESS_TOPIC
 from tallfit_service.engine.process import return_memory, tune_process
 from tallfit_service.engine.schedule import FAN_IN
 from tallfit_service.errors import Aborted, Cancelled, TallfitError
-from tallfit_service.stats.accumulator import Accumulator, S
+from tallfit_service.stats.accumulator import Accumulator
 from tallfit_service.stats.batch import Batch
 
 _PROGRESS_SECONDS = 0.5
 _LARGE_BYTES = 16 << 20
 _CROWDING_BYTES = 128 << 20  # a merge of this much is the peak of a pass
 
-Adjustment = Callable[[Batch, Rows], Batch]  # given the raw rows that the batch was made from
+type Adjustment = Callable[[Batch, Rows], Batch]  # given the raw rows that the batch was made from
 
 
 @dataclass(frozen=True)
-class Work(Generic[S]):
+class Work[S]:
     """One pass, as every task of it sees it."""
 
     design: Design
@@ -59,7 +59,7 @@ class Work(Generic[S]):
 
 
 @dataclass(frozen=True)
-class Tally(Generic[S]):
+class Tally[S]:
     value: S
     labels: list[Labels]  # of the codes in `value`; empty if the pass was given its levels
     counts: RowCounts
@@ -72,7 +72,7 @@ class Tally(Generic[S]):
         return self.nbytes
 
 
-class Reduction(Generic[S]):
+class Reduction[S]:
     """One statistic as it grows. Others are absorbed first, and then rows are read."""
 
     def __init__(self, work: Work[S]) -> None:
@@ -113,7 +113,7 @@ class Reduction(Generic[S]):
         return Tally(accumulator.finish(), labels, encoder.counts, accumulator.nbytes)
 
 
-def reduce_fragments(
+def reduce_fragments[S](
     work: Work[S], name: str, task: int, fragments: Sequence[Fragment]
 ) -> Tally[S]:
     reduction = Reduction(work)
@@ -121,7 +121,7 @@ def reduce_fragments(
     return replace(reduction.finish(), workers={task: get_worker().address} if work.pins else {})
 
 
-def _batches(work: Work[S], encoder: TrainingEncoder, run: list[Fragment]) -> Iterator[Batch]:
+def _batches[S](work: Work[S], encoder: TrainingEncoder, run: list[Fragment]) -> Iterator[Batch]:
     enough = encoder.counts.kept + (work.sample or sys.maxsize)
     for rows in read_run(run, work.scan):
         if isinstance(rows, int):
@@ -141,7 +141,7 @@ def _batches(work: Work[S], encoder: TrainingEncoder, run: list[Fragment]) -> It
         yield batch
 
 
-def _encode(work: Work[S], encoder: TrainingEncoder, rows: FileRows) -> Batch:
+def _encode[S](work: Work[S], encoder: TrainingEncoder, rows: FileRows) -> Batch:
     batch = encoder.encode(rows)
     if not encoder.grow and batch.codes.min(initial=0) < 0:
         message = f"{rows.origins[0].path} changed while the fit was reading it."
@@ -151,7 +151,7 @@ def _encode(work: Work[S], encoder: TrainingEncoder, rows: FileRows) -> Batch:
     return batch
 
 
-def merge_tallies(work: Work[S], *tallies: Tally[S]) -> Tally[S]:
+def merge_tallies[S](work: Work[S], *tallies: Tally[S]) -> Tally[S]:
     if sum(tally.nbytes for tally in tallies) > _CROWDING_BYTES:
         return_memory()
     reduction = Reduction(work)
@@ -165,12 +165,12 @@ def merge_tallies(work: Work[S], *tallies: Tally[S]) -> Tally[S]:
     )
 
 
-def cut_tally(tally: Tally[S], cut: Callable[[S, int], S], number: int) -> Tally[S]:
+def cut_tally[S](tally: Tally[S], cut: Callable[[S, int], S], number: int) -> Tally[S]:
     value = cut(tally.value, number)
     return replace(tally, value=value, nbytes=sizeof(value))
 
 
-def finish_tally(tally: Tally[S], finish: Callable[[S], Any]) -> Any:
+def finish_tally[S](tally: Tally[S], finish: Callable[[S], Any]) -> Any:
     return finish(tally.value)
 
 

@@ -15,11 +15,11 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Context:
-    cluster: "Cluster"
+    cluster: Cluster
     monitor: Monitor = field(default_factory=Monitor)
     today: datetime.date = field(default_factory=datetime.date.today)  # when it was submitted
     memory_budget: int | None = None  # by default, half the server's memory
-    roots: "Roots | None" = None
+    roots: Roots | None = None
     cache: Cache | None = None
     previous: Model | None = None  # the revision that a refit repeats
 

@@ -34,7 +34,7 @@ class _Outcome:
     reasons: ReasonCounts
     residuals: ResidualBins | None
 
-    def merge(self, other: "_Outcome") -> "_Outcome":
+    def merge(self, other: _Outcome) -> _Outcome:
         a, b = self.accuracy, other.accuracy
         accuracy = a.merge(b) if a and b else a or b
         c, d = self.residuals, other.residuals

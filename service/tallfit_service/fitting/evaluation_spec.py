@@ -28,7 +28,7 @@ class EvaluationSpec(BaseModel):
     residuals: bool = False
 
     @classmethod
-    def parse(cls, options: Mapping[str, Any]) -> "EvaluationSpec":
+    def parse(cls, options: Mapping[str, Any]) -> EvaluationSpec:
         spec = validated(cls, options)
         if spec.where:
             parse_expression(spec.where, "where")

@@ -31,7 +31,7 @@ from tallfit_service.stats.parts import Key, Keying, Parts
 
 MAX_GROUPS = 100_000
 
-SolveGroup = Callable[[Problem, Coding, dict[int, Moments]], Artifact]
+type SolveGroup = Callable[[Problem, Coding, dict[int, Moments]], Artifact]
 
 
 class _Waiting(Exception):

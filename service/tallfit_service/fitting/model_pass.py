@@ -15,7 +15,7 @@ from tallfit_service.engine.tasks import Adjustment, Tally
 from tallfit_service.fitting.context import Context
 from tallfit_service.model.model import Model
 from tallfit_service.progress import Progress
-from tallfit_service.stats.accumulator import Accumulator, S
+from tallfit_service.stats.accumulator import Accumulator
 
 
 def expression(text: str | None, option: str, context: Context) -> Expression | None:
@@ -31,7 +31,7 @@ def open_dataset(
     return Dataset(data, where, footers, roots=context.roots, as_text=texts)
 
 
-def run_with_model(
+def run_with_model[S](
     model: Model,
     design: Design,
     files: Sequence[File],

@@ -12,7 +12,7 @@ from tallfit_service.fitting.problem import Problem
 from tallfit_service.fitting.questions import PARTS, STACKED
 from tallfit_service.fitting.splits import TRAINING, Split
 from tallfit_service.model.artifact import Artifact
-from tallfit_service.stats.accumulator import Accumulator, Mapped, S
+from tallfit_service.stats.accumulator import Accumulator, Mapped
 from tallfit_service.stats.batch import Batch
 from tallfit_service.stats.gram import Gram
 from tallfit_service.stats.moments import Moments, MomentsAccumulator, merged
@@ -79,7 +79,7 @@ def from_moments(
     split = Split.of(problem.spec, design)
     by = design.keys.get("by")
 
-    def first_pass(statistic: str, start: Callable[[], Accumulator[S]]) -> tuple[S, Coding]:
+    def first_pass[S](statistic: str, start: Callable[[], Accumulator[S]]) -> tuple[S, Coding]:
         counted = start if by is None else partial(Mapped, partial(_with_few_groups, by), start)
         value, coding = problem.first_pass(counted, limit, statistic, split)
         split.check(coding.sizes)  # each file may be within the limits, and all of them not

@@ -53,7 +53,7 @@ class Path:
 
 
 # Given the path on all rows, a method takes the same steps; if it runs out, its last one repeats.
-PathMethod = Callable[[Training, Path | None], Path]
+type PathMethod = Callable[[Training, Path | None], Path]
 
 
 def gram_limit(budget: int) -> WidthLimit:

@@ -31,7 +31,7 @@ from tallfit_service.model.notice import Notice
 from tallfit_service.model.tables import Table, save_tables
 from tallfit_service.progress import Monitor, Progress
 from tallfit_service.solvers.triangular import Compute
-from tallfit_service.stats.accumulator import Accumulator, S
+from tallfit_service.stats.accumulator import Accumulator
 from tallfit_service.stats.batch import Batch
 from tallfit_service.stats.distinct import distinct_count
 
@@ -52,7 +52,7 @@ class Problem:
     fingerprint: int = 0  # of the rows that the first pass kept
     distinct: dict[str, float] = field(default_factory=dict)  # clusters, roughly, by extra
 
-    def first_pass(
+    def first_pass[S](
         self,
         start: Callable[[], Accumulator[S]],
         limit: WidthLimit,
@@ -82,7 +82,7 @@ class Problem:
         self.report("solving")
         return value, Coding(design, tally.labels)
 
-    def later_pass(self, coding: Coding, start: Callable[[], Accumulator[S]], stage: str) -> S:
+    def later_pass[S](self, coding: Coding, start: Callable[[], Accumulator[S]], stage: str) -> S:
         """Make a pass with the levels that the first one found, and return its statistic."""
         progress = Progress(stage)
         return self.passes.run(coding.design, start, levels=coding.levels, progress=progress).value

@@ -65,7 +65,7 @@ class Question:
     clusters: tuple[str, ...]
 
     @classmethod
-    def of(cls, statistic: str, design: Design, split: Split | None = None) -> "Question":
+    def of(cls, statistic: str, design: Design, split: Split | None = None) -> Question:
         recipe, signature = design.recipe, Signature.of(design)
         amounts = recipe.response, recipe.weights, recipe.frequency, recipe.offset
         hashed = {name: category_meaning(recipe, c) for name, c in design.hashed.items()}
@@ -104,7 +104,7 @@ class Question:
     def described(self) -> tuple[Any, ...]:
         return tuple(getattr(self, field.name) for field in fields(self))
 
-    def derivation(self, described: tuple[Any, ...]) -> "_Derivation | None":
+    def derivation(self, described: tuple[Any, ...]) -> _Derivation | None:
         other = Question(*described)
         places = self.signature.within(other.signature)
         same_folds = other.folds == self.folds or (

@@ -26,7 +26,7 @@ class Causes:
         self.counts[cause] += count
         self.examples[cause] = min(self.examples.get(cause, reason), reason)
 
-    def __add__(self, other: "Causes") -> "Causes":
+    def __add__(self, other: Causes) -> Causes:
         total = Causes(self.counts.copy(), dict(self.examples))
         for cause, count in other.counts.items():
             total.add(other.examples[cause], count)
@@ -47,7 +47,7 @@ class ReasonCounts:
     assumed: Causes = field(default_factory=Causes)  # these rows do have a prediction
 
     @classmethod
-    def of(cls, result: Predictions, frequency: np.ndarray | None = None) -> "ReasonCounts":
+    def of(cls, result: Predictions, frequency: np.ndarray | None = None) -> ReasonCounts:
         rows, total = np.fromiter(result.reasons, np.intp), cls()
         counts = [1] * len(rows) if frequency is None else frequency[rows].tolist()
         lost = np.isnan(result.prediction[rows]).tolist()
@@ -56,7 +56,7 @@ class ReasonCounts:
             (total.unpredicted if is_lost else total.assumed).add(reason, round(count) * times)
         return total
 
-    def __add__(self, other: "ReasonCounts") -> "ReasonCounts":
+    def __add__(self, other: ReasonCounts) -> ReasonCounts:
         return ReasonCounts(self.unpredicted + other.unpredicted, self.assumed + other.assumed)
 
     def notices(self, done: str) -> Iterator[Notice]:

@@ -79,7 +79,7 @@ class ResponseCheck:
     takes_rates: bool
 
     @classmethod
-    def of(cls, recipe: Recipe, family: str) -> "ResponseCheck":
+    def of(cls, recipe: Recipe, family: str) -> ResponseCheck:
         assert recipe.response is not None
         return cls(family, source(recipe.response), recipe.weights is not None)
 

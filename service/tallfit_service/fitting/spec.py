@@ -1,7 +1,7 @@
 """A request to fit, checked as far as it can be without reading the data."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -24,10 +24,8 @@ Count = Annotated[int, Field(ge=1)]
 MAX_FOLDS = 100
 MAX_PENALTIES = 1_000
 
-M = TypeVar("M", bound=BaseModel)
 
-
-def validated(kind: type[M], options: Mapping[str, Any]) -> M:
+def validated[M: BaseModel](kind: type[M], options: Mapping[str, Any]) -> M:
     try:
         return kind.model_validate(options)
     except ValidationError as error:
@@ -107,7 +105,7 @@ class FitSpec(BaseModel):
     epsilon: NonNegative | None = None
 
     @classmethod
-    def parse(cls, options: Mapping[str, Any]) -> "FitSpec":
+    def parse(cls, options: Mapping[str, Any]) -> FitSpec:
         spec = validated(cls, options)
         formula = parse_formula(spec.formula, others=lambda taken: ())
         if spec.where:

@@ -56,7 +56,7 @@ class Split:
     seed: int = 0
 
     @classmethod
-    def of(cls, spec: FitSpec, design: Design) -> "Split":
+    def of(cls, spec: FitSpec, design: Design) -> Split:
         shares, marks = [(INFERENCE, spec.inference)] if spec.inference else [], []
         for part, name, text in [(0, "validation", spec.validation), (TEST, "test", spec.test)]:
             if text and (share := share_of(text, name)):

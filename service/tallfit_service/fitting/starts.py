@@ -21,7 +21,7 @@ from tallfit_service.model.model import Model
 CHECKPOINT_SECONDS = 1.0  # at least, between two
 _PATIENCE = 20  # times as long as the last took to save
 
-Arrays = Mapping[str, np.ndarray]
+type Arrays = Mapping[str, np.ndarray]
 
 log = logging.getLogger(__name__)
 

@@ -40,7 +40,7 @@ class AboutLabels:
     first_hash: int = 0
 
 
-Question = AboutNumber | AboutLabels
+type Question = AboutNumber | AboutLabels
 
 
 def ask(design: Design, passes: Passes, questions: Sequence[Question]) -> dict[Question, Any]:

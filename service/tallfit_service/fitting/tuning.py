@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import islice
+from itertools import batched
 
 import numpy as np
 import scipy.sparse as sp
@@ -69,7 +69,9 @@ def cross_validate(
     if not sample.folds:
         return None
     pairs, losses = zip(sample.folds, sample.training_sets(), strict=True), []
-    while some := list(islice(pairs, compute.threads)):  # only so many matrices are held at once
+    for some in batched(
+        pairs, compute.threads, strict=False
+    ):  # only so many matrices are held at once
         losses += compute.each(lambda pair: held_out(*pair), some)
     weights = np.array([sample.parts[fold].weight for fold in sample.folds])
     return Validation(np.array(losses), weights)

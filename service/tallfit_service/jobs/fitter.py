@@ -27,7 +27,7 @@ class Fitter:
         workers: int | None,
         memory_budget: int | None,
         *,
-        roots: "Roots | None" = None,
+        roots: Roots | None = None,
         cache: Cache | None = None,
     ) -> None:
         self._scheduler, self._workers = scheduler, workers
@@ -79,7 +79,7 @@ class Fitter:
         budget = self._memory_budget
         return Context(self._load(), monitor, today, budget, self._roots, self._cache, previous)
 
-    def _load(self) -> "Cluster":
+    def _load(self) -> Cluster:
         with self._lock:
             if self._cluster is None:
                 from tallfit_service.engine.cluster import Cluster

@@ -27,7 +27,7 @@ class Submission:
     floating: bool = False  # whether a retry may find that the reference means another revision
 
     @classmethod
-    def fit(cls, options: Json, model: str = "") -> "Submission":
+    def fit(cls, options: Json, model: str = "") -> Submission:
         if model:
             check_name(model, "model")
         return cls(Kind.FIT, FitSpec.parse(options), model)
@@ -35,7 +35,7 @@ class Submission:
     @classmethod
     def refit(
         cls, catalog: Catalog, previous: str, options: Json, unset: Iterable[str], model: str = ""
-    ) -> "Submission":
+    ) -> Submission:
         if "/" in previous:
             message = f"A group cannot be refitted alone; refit {previous.partition('/')[0]}."
             raise InvalidArgument(message, "BAD_NAME", "previous")
@@ -50,7 +50,7 @@ class Submission:
     @classmethod
     def apply(
         cls, catalog: Catalog, kind: Kind, spec: EvaluationSpec | ScoreSpec, reference: str
-    ) -> "Submission":
+    ) -> Submission:
         loaded = catalog.load(reference)
         spec.check(loaded.model)
         source = loaded.reference.partition("/")[0]

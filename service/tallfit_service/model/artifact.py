@@ -15,7 +15,7 @@ class Artifact:
     header: dict[str, Any]
     arrays: Mapping[str, np.ndarray] = field(default_factory=dict)  # may load on first use
 
-    def with_sections(self, **sections: "Artifact | None") -> "Artifact":
+    def with_sections(self, **sections: Artifact | None) -> Artifact:
         header, arrays = dict(self.header), dict(self.arrays)
         for name, section in sections.items():
             if section is not None:
@@ -23,7 +23,7 @@ class Artifact:
                 arrays |= {f"{name}/{key}": array for key, array in section.arrays.items()}
         return Artifact(header, arrays)
 
-    def section(self, name: str) -> "Artifact":
+    def section(self, name: str) -> Artifact:
         return Artifact(self.header[name], _Prefixed(self.arrays, f"{name}/"))
 
 

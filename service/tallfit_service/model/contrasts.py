@@ -187,7 +187,7 @@ class Contrasts:
         try:
             (term,) = parse_formula(f"y ~ {text}", lambda response: ()).terms
             return spelt.index({*map(label, term)})
-        except (InvalidArgument, ValueError):
+        except InvalidArgument, ValueError:
             message = f"The model has no term {text!r}.{suggestion(text, labels)}"
             raise InvalidArgument(message, "UNKNOWN_TERM", "terms") from None
 

@@ -42,7 +42,7 @@ class Estimability:
         return Artifact(header, arrays | {"slack": self.slack}) if len(self.slack) else None
 
     @classmethod
-    def load(cls, stored: Artifact) -> "Estimability":
+    def load(cls, stored: Artifact) -> Estimability:
         arrays = stored.arrays
         parts = arrays["values"].copy(), arrays["rows"].copy(), arrays["bounds"].copy()
         return cls(sp.csc_array(parts, tuple(stored.header["shape"])), arrays["slack"])

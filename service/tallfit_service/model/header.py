@@ -28,7 +28,7 @@ class Manifest(_Strict):
     arrays: list[Any]
 
     @model_validator(mode="after")
-    def _can_be_stored(self) -> "Manifest":
+    def _can_be_stored(self) -> Manifest:
         json.dumps(
             [self.name, self.spec, self.header], ensure_ascii=False, allow_nan=False
         ).encode()

@@ -15,7 +15,7 @@ MAX_STEPS = 2_000_000  # names tried and multipliers scaled, in all that one rea
 _LONGEST_NAME = 1_000  # characters, for a name without backticks
 CONSTANT_TERM = -1
 
-Combination = dict[int, float]  # coefficient's position, or CONSTANT_TERM -> multiplier
+type Combination = dict[int, float]  # coefficient's position, or CONSTANT_TERM -> multiplier
 
 _NUMBER, _QUOTED, _SPACE = re.compile(NUMBER), re.compile(QUOTED_NAME), re.compile(r"\s*")
 _NAME_END = re.compile(r"(?=[\s+\-*/=)]|\Z)")

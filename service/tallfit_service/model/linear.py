@@ -87,7 +87,7 @@ class Linear:
         return Artifact({"level": self.level}, {"effects": self.effects, "centre": self.centre})
 
     @classmethod
-    def load(cls, stored: Artifact, coding: Coding) -> "Linear":
+    def load(cls, stored: Artifact, coding: Coding) -> Linear:
         return cls(
             coding, stored.arrays["effects"], stored.arrays["centre"], stored.header["level"]
         )

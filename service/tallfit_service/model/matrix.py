@@ -30,7 +30,7 @@ class RowMatrix:
         codes: np.ndarray,
         averages: Mixtures | None = None,
         lists: Mapping[int, Entries] | None = None,
-    ) -> "RowMatrix":
+    ) -> RowMatrix:
         """An unseen level has no effect, or with `averages` the average one."""
         coding, lists = linear.coding, lists or {}
         layout, count, size = coding.design.layout, dense.shape[1], len(linear.effects)
@@ -64,13 +64,13 @@ class RowMatrix:
         product = self.known @ other
         return product + self.mixing @ (self.mixtures @ other) if self.mixing.nnz else product
 
-    def __abs__(self) -> "RowMatrix":
+    def __abs__(self) -> RowMatrix:
         return RowMatrix(abs(self.known), abs(self.mixing), self.mixtures)
 
-    def rows(self, chosen: slice | np.ndarray) -> "RowMatrix":
+    def rows(self, chosen: slice | np.ndarray) -> RowMatrix:
         return RowMatrix(self.known[chosen], self.mixing[chosen], self.mixtures)
 
-    def compact(self) -> tuple[np.ndarray, "RowMatrix"]:
+    def compact(self) -> tuple[np.ndarray, RowMatrix]:
         """Return the columns that hold anything, and the matrix of just those."""
         held = np.zeros(self.known.shape[1], bool)
         held[self.known.indices] = held[self.mixtures.indices] = True

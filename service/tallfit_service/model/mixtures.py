@@ -11,7 +11,9 @@ from tallfit_service.model.artifact import Artifact
 from tallfit_service.model.linear import Linear
 from tallfit_service.stats.batch import CONSTANT, Entries
 
-Pattern = tuple[int, ...]  # a block, and the code of each of its categories; -1 for an unseen one
+type Pattern = tuple[
+    int, ...
+]  # a block, and the code of each of its categories; -1 for an unseen one
 
 
 class Mixtures:

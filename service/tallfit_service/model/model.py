@@ -146,7 +146,7 @@ class Model:
     def stored(self) -> Artifact:
         return self._stored
 
-    def portable(self, options: PredictOptions = _POINT) -> "Model":
+    def portable(self, options: PredictOptions = _POINT) -> Model:
         """Return the model with all that such predictions need in memory, to send to workers."""
         spare = ["tables/", "inference/collinearity/", "noise/inference/"]
         if not options.interval:

@@ -12,7 +12,7 @@ from tallfit_service.model.artifact import Artifact
 MAX_JSON_VALUES = 2_000_000  # each becomes a Python object of up to a hundred bytes
 _DTYPES = {dtype: np.dtype(dtype) for dtype in ("<f8", "<i8", "<i4", "|u1")}
 
-Layout = Sequence[tuple[str, str, Sequence[int]]]  # the name, dtype and shape of each array
+type Layout = Sequence[tuple[str, str, Sequence[int]]]  # the name, dtype and shape of each array
 
 
 def padding(size: int) -> bytes:

@@ -74,7 +74,7 @@ class _Arrays:
     def texts(self, offsets: str, text: str) -> int:
         return self.bounds(offsets, _LONG, None, len(self.take(text, _BYTE, None)))
 
-    def section(self, name: str) -> "_Arrays":
+    def section(self, name: str) -> _Arrays:
         own = [key for key in self._left if key.startswith(f"{name}/")]
         return _Arrays({key.removeprefix(f"{name}/"): self._left.pop(key) for key in own})
 

@@ -7,7 +7,7 @@ import numpy as np
 from tallfit_service.design import arrow
 from tallfit_service.model.artifact import Artifact
 
-Table = Mapping[str, np.ndarray | Sequence[str]]  # columns of equal length; NaN is null
+type Table = Mapping[str, np.ndarray | Sequence[str]]  # columns of equal length; NaN is null
 
 
 def save_tables(tables: Mapping[str, Table]) -> Artifact | None:

@@ -21,7 +21,7 @@ class Unused:
     factors: frozenset[int] = frozenset()
 
     @classmethod
-    def of(cls, coding: Coding, needed: np.ndarray) -> "Unused":
+    def of(cls, coding: Coding, needed: np.ndarray) -> Unused:
         """`needed` marks, in layout order, the columns that bear on a prediction."""
         design, starts = coding.design, coding.starts
         products, factors = set(np.flatnonzero(needed[: starts[0]]).tolist()), {*design.absorbed}
@@ -40,7 +40,7 @@ class Unused:
         )
 
     @classmethod
-    def by_all(cls, parts: Iterable["Unused"]) -> "Unused":
+    def by_all(cls, parts: Iterable[Unused]) -> Unused:
         products, factors = zip(*((part.products, part.factors) for part in parts), strict=True)
         return cls(frozenset.intersection(*products), frozenset.intersection(*factors))
 
@@ -48,7 +48,7 @@ class Unused:
         return {"products": sorted(self.products), "factors": sorted(self.factors)}
 
     @classmethod
-    def from_json(cls, stored: Mapping[str, Sequence[int]] | None) -> "Unused":
+    def from_json(cls, stored: Mapping[str, Sequence[int]] | None) -> Unused:
         return cls(frozenset(stored["products"]), frozenset(stored["factors"])) if stored else cls()
 
     def rest(self, design: Design) -> list[Expression]:

@@ -79,7 +79,7 @@ class _Flat:
     def byte(self, slot: int) -> int:
         return self._data[at] if (at := self._find(slot)) else 0
 
-    def table(self, slot: int) -> "_Flat | None":
+    def table(self, slot: int) -> _Flat | None:
         return _Flat(self._data, at) if (at := self._find(slot)) else None
 
     def vector(self, slot: int) -> tuple[int, int]:
@@ -88,7 +88,7 @@ class _Flat:
             return 0, 0
         return (start := self._follow(at)) + 4, self._unpack("<I", start)
 
-    def tables(self, slot: int) -> Iterator["_Flat"]:
+    def tables(self, slot: int) -> Iterator[_Flat]:
         start, count = self.vector(slot)
         return (_Flat(self._data, start + 4 * index) for index in range(count))
 

@@ -17,7 +17,7 @@ from tallfit_service.rpc.access import ROLES, Tokens
 
 HEALTH_CHECK = "/grpc.health.v1.Health/Check"
 
-Handler = Callable[[Any, grpc.ServicerContext], Any]
+type Handler = Callable[[Any, grpc.ServicerContext], Any]
 
 
 class Guard:
@@ -66,7 +66,7 @@ class Guard:
         try:
             yield
             metrics.CALLS.add(1, name, "OK")
-        except (grpc.RpcError, GeneratorExit):  # the client went away
+        except grpc.RpcError, GeneratorExit:  # the client went away
             metrics.CALLS.add(1, name, "CANCELLED")
         except Exception as error:
             _abort(name, context, error)

@@ -1,7 +1,7 @@
 """Keeps replies under the 4 MiB that a client with default settings accepts."""
 
 from collections.abc import Callable, Iterator
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from google.protobuf.message import Message
 
@@ -11,16 +11,13 @@ TARGET_BYTES = 1 << 20
 LIMIT_BYTES = 4 << 20
 DEFAULT_PAGE, MAX_PAGE = 100, 1000
 
-T = TypeVar("T")
-M = TypeVar("M", bound=Message)
-
 
 class ListRequest(Protocol):
     page_size: int
     page_token: str
 
 
-def page(
+def page[T, M: Message](
     request: ListRequest,
     fetch: Callable[[int], list[T]],
     encode: Callable[[T], M],
@@ -47,7 +44,7 @@ def numeric_token(request: ListRequest) -> int | None:
     return int(token) if token else None
 
 
-def pieces(start: int, stop: int, encode: Callable[[int, int], M]) -> Iterator[M]:
+def pieces[M: Message](start: int, stop: int, encode: Callable[[int, int], M]) -> Iterator[M]:
     """Encode a range of items as one message, or as several if one would be too large."""
     message = encode(start, stop)
     size = message.ByteSize()

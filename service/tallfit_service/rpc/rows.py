@@ -13,7 +13,7 @@ from tallfit_service.errors import InvalidArgument
 from tallfit_service.model.predict import Predictions
 from tallfit_service.rpc import arrow
 
-Request = pb.PredictRequest | pb.StreamPredictRequest
+type Request = pb.PredictRequest | pb.StreamPredictRequest
 
 # The other kinds of Value are Python values already.
 _CONVERT: dict[str, Callable[[Any], Any]] = {

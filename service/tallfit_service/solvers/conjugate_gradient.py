@@ -6,7 +6,7 @@ import numpy as np
 
 from tallfit_service.errors import FailedPrecondition
 
-Operator = Callable[[np.ndarray], np.ndarray]  # (systems, size) to the same, row by row
+type Operator = Callable[[np.ndarray], np.ndarray]  # (systems, size) to the same, row by row
 
 
 def conjugate_gradient(

@@ -45,7 +45,7 @@ class Curvature:
             product = self.entries @ vector
         return product - self.centre * (self.centre @ vector)
 
-    def take(self, columns: np.ndarray) -> "Curvature":
+    def take(self, columns: np.ndarray) -> Curvature:
         if self.is_dense:
             entries = self.entries.take(columns, axis=0).take(columns, axis=1)
             return Curvature(entries, self.centre[columns])

@@ -115,7 +115,7 @@ class Descent:
         guess[guess * b <= 0] = 0
         return guess
 
-    def _restricted(self, columns: np.ndarray) -> "Descent":
+    def _restricted(self, columns: np.ndarray) -> Descent:
         parts = self.matrix.take(columns), self.target[columns], self.penalty.take(columns)
         return Descent(*parts, self.compute, self.tolerance, self.max_sweeps)
 

@@ -24,7 +24,7 @@ class Spectrum:
     total: float  # the response's mean square
 
     @classmethod
-    def of(cls, cross: np.ndarray, target: np.ndarray, total: float) -> "Spectrum":
+    def of(cls, cross: np.ndarray, target: np.ndarray, total: float) -> Spectrum:
         values, vectors = np.linalg.eigh(cross)
         real = values > _NULL * values.max(initial=0)
         return cls(values[real], vectors[:, real], (target @ vectors)[real], total)

@@ -22,7 +22,7 @@ class LeastSquares:
     dependencies: sp.csc_array  # (p, aliased): X @ dependencies = 0
 
     @classmethod
-    def of(cls, triangle: np.ndarray, lengths: np.ndarray, compute: Compute) -> "LeastSquares":
+    def of(cls, triangle: np.ndarray, lengths: np.ndarray, compute: Compute) -> LeastSquares:
         """Take over the (p + 1, p + 1) factor of [X y]; `lengths` are the norms of X's columns."""
         p = len(triangle) - 1
         aliased = triangle.diagonal()[:p] == 0

@@ -33,10 +33,10 @@ class Penalty:
     groups: np.ndarray  # (p,) int64 labels, in any order; only the group penalties read them
 
     @classmethod
-    def plain(cls, size: int, kind: Kind = Kind.ELASTIC_NET, shape: float = 1.0) -> "Penalty":
+    def plain(cls, size: int, kind: Kind = Kind.ELASTIC_NET, shape: float = 1.0) -> Penalty:
         return cls(kind, float(shape), np.ones(size), np.zeros(size), np.arange(size))
 
-    def take(self, columns: np.ndarray) -> "Penalty":
+    def take(self, columns: np.ndarray) -> Penalty:
         """Return the penalty of these columns, with the others held at 0."""
         return replace(
             self,

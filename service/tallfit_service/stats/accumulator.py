@@ -1,17 +1,16 @@
 """The shape of every statistic that a pass computes."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol
 
 import numpy as np
 
 from tallfit_service.stats.batch import Batch
 
-S = TypeVar("S")
-Relabel = Sequence[np.ndarray]  # per factor, the new code of each old one
+type Relabel = Sequence[np.ndarray]  # per factor, the new code of each old one
 
 
-class Accumulator(Protocol[S]):
+class Accumulator[S](Protocol):
     """Belongs to one task. What `finish` returns is a value: plain arrays that nothing changes."""
 
     @property
@@ -28,7 +27,7 @@ class Accumulator(Protocol[S]):
     def finish(self) -> S: ...
 
 
-class Folded(Generic[S]):
+class Folded[S]:
     """A function of a batch and a merge, for statistics of passes whose levels are fixed."""
 
     nbytes = 0
@@ -70,7 +69,7 @@ class Several:
         return [part.finish() for part in self._parts]
 
 
-class Mapped(Generic[S]):
+class Mapped[S]:
     """Gives an accumulator each batch as `prepare` makes it, which may leave no rows."""
 
     def __init__(

@@ -19,7 +19,7 @@ class Accuracy:
     ranking: Ranking | None
 
     @classmethod
-    def of(cls, family: Family, batch: Batch, eta: np.ndarray) -> "Accuracy":
+    def of(cls, family: Family, batch: Batch, eta: np.ndarray) -> Accuracy:
         y = batch.response
         weights = np.ones(len(y)) if batch.weights is None else batch.weights
         with np.errstate(over="ignore", invalid="ignore"):
@@ -34,7 +34,7 @@ class Accuracy:
             ranking = Ranking.of(eta, [rows, weights * y, weights * (1 - y), weights * predicted])
         return cls(loss, errors, mean, weights @ (y - mean) ** 2, ranking)
 
-    def merge(self, other: "Accuracy") -> "Accuracy":
+    def merge(self, other: Accuracy) -> Accuracy:
         loss, gap = self.loss.merge(other.loss), other.mean - self.mean
         share = other.loss.weight / loss.weight
         scatter = self.scatter + other.scatter + self.loss.weight * share * gap**2

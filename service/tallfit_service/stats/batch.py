@@ -60,7 +60,7 @@ class Entries(NamedTuple):
         """The row of each entry."""
         return np.repeat(np.arange(len(self.bounds) - 1), np.diff(self.bounds))
 
-    def take(self, rows: np.ndarray) -> "Entries":
+    def take(self, rows: np.ndarray) -> Entries:
         lengths = self.bounds[rows + 1] - self.bounds[rows]
         bounds = np.r_[0, np.cumsum(lengths)]
         moves = np.repeat(self.bounds[rows] - bounds[:-1], lengths)
@@ -125,17 +125,17 @@ class Batch:
             self.dense.nbytes + self.codes.nbytes + sum(a.nbytes for a in per_row if a is not None)
         )
 
-    def working(self, response: np.ndarray, weights: np.ndarray | None) -> "Batch":
+    def working(self, response: np.ndarray, weights: np.ndarray | None) -> Batch:
         """Return these rows with another response and weights, and no offset."""
         return replace(
             self, dense=np.vstack([self.dense[:-1], response]), weights=weights, offset=None
         )
 
-    def take(self, rows: np.ndarray) -> "Batch":
+    def take(self, rows: np.ndarray) -> Batch:
         return self._with(rows, self.dense.take(rows, axis=1))
 
     @classmethod
-    def joined(cls, batches: Sequence["Batch"]) -> "Batch":
+    def joined(cls, batches: Sequence[Batch]) -> Batch:
         """Put batches end to end. The result no longer knows its rows' files or numbers."""
         last = batches[-1]
 
@@ -152,7 +152,7 @@ class Batch:
         amounts = join("weights"), join("frequency"), join("offset")
         return cls(join("dense"), join("codes"), last.sizes, *amounts, extras=extras, lists=lists)
 
-    def split(self, keys: np.ndarray) -> Iterator[tuple[int, "Batch"]]:
+    def split(self, keys: np.ndarray) -> Iterator[tuple[int, Batch]]:
         """Yield the rows of each key that occurs; keys are small and not negative."""
         order, bounds, cells = kernels.group_rows(self.dense, keys)
         width = len(self.dense)
@@ -161,7 +161,7 @@ class Batch:
             dense = cells[start * width : stop * width].reshape(width, stop - start)
             yield key, self._with(order[start:stop], dense)
 
-    def _with(self, rows: np.ndarray, dense: np.ndarray) -> "Batch":
+    def _with(self, rows: np.ndarray, dense: np.ndarray) -> Batch:
         weights, frequency, offset = (
             None if values is None else values[rows]
             for values in (self.weights, self.frequency, self.offset)

@@ -21,17 +21,17 @@ class LabelCounts:
     last: int = LAST_HASH
 
     @classmethod
-    def of(cls, hashes: np.ndarray, counts: np.ndarray | None = None) -> "LabelCounts":
+    def of(cls, hashes: np.ndarray, counts: np.ndarray | None = None) -> LabelCounts:
         return cls(
             (np.unique(hashes, return_counts=True) if counts is None else _add(hashes, counts),)
         )
 
-    def merge(self, other: "LabelCounts") -> "LabelCounts":
+    def merge(self, other: LabelCounts) -> LabelCounts:
         both = LabelCounts(self.runs + other.runs, min(self.last, other.last))
         sizes = [len(hashes) for hashes, _ in both.runs]
         return both.joined() if sum(sizes) >= 2 * sizes[0] else both
 
-    def joined(self) -> "LabelCounts":
+    def joined(self) -> LabelCounts:
         """Return the same counts as one run."""
         ends = [np.searchsorted(hashes, np.uint64(self.last), "right") for hashes, _ in self.runs]
         runs = [

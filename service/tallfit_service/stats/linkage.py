@@ -42,13 +42,13 @@ class Linkage:
         """Take in rows that have level a of the i-th factor and level b of the j-th, for i < j."""
         _link(self.forests[i, j], self.partners, self.starts, i, j, a, b, counts)
 
-    def absorb(self, other: "Linkage", relabel: Relabel | None, sizes: tuple[int, ...]) -> None:
+    def absorb(self, other: Linkage, relabel: Relabel | None, sizes: tuple[int, ...]) -> None:
         self.counts += other.counts
         self.partners += other.partners
         for pair, forest in self.forests.items():
             _graft(forest, other.forests[pair])
 
-    def finish(self) -> "Linkage":
+    def finish(self) -> Linkage:
         return self
 
     def components(self, i: int, j: int) -> np.ndarray:
@@ -69,7 +69,7 @@ class Core:
     responses: np.ndarray
 
     @classmethod
-    def of(cls, linkage: Linkage, weights: np.ndarray, totals: np.ndarray) -> "Core":
+    def of(cls, linkage: Linkage, weights: np.ndarray, totals: np.ndarray) -> Core:
         """`weights` and `totals` are each level's sum of w and of w y."""
         counts, sums = linkage.counts.copy(), np.c_[weights, totals]
         rows = _peel(counts, linkage.partners.copy(), linkage.starts, sums)

@@ -20,14 +20,14 @@ class MeanLoss:
     @classmethod
     def of(
         cls, losses: np.ndarray, weights: np.ndarray | None, frequency: np.ndarray | None
-    ) -> "MeanLoss":
+    ) -> MeanLoss:
         """`weights` include the frequency, as a batch's do."""
         w = np.ones(len(losses)) if weights is None else weights
         squared = w * w if frequency is None else w * w / frequency
         count = len(losses) if frequency is None else frequency.sum()
         return cls(count, w.sum(), w @ losses, squared.sum(), squared @ losses, squared @ losses**2)
 
-    def merge(self, other: "MeanLoss") -> "MeanLoss":
+    def merge(self, other: MeanLoss) -> MeanLoss:
         return MeanLoss(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
 
     @property

@@ -34,7 +34,7 @@ class Moments:
     def weight(self) -> float:
         return float(self.gram[-1, -1])
 
-    def only(self, held: Sequence[np.ndarray]) -> "Moments":
+    def only(self, held: Sequence[np.ndarray]) -> Moments:
         """Keep the levels that each factor's mask marks, which must include all that have rows."""
         blocks, codes = self.layout.blocks, [np.cumsum(mask, dtype=np.int32) - 1 for mask in held]
         starts = self.layout.starts(self.sizes) - self.layout.width

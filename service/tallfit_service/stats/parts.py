@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Generic
 
 import numpy as np
 
-from tallfit_service.stats.accumulator import Accumulator, Relabel, S
+from tallfit_service.stats.accumulator import Accumulator, Relabel
 from tallfit_service.stats.batch import Batch
 
-Key = tuple[int, int]  # group, part
+type Key = tuple[int, int]  # group, part
 LOWEST_PART = -3  # parts below 0 are holdouts
 PART = "part"  # the extra that holds each row's part
 _MANY_GROUPS, _WAITING_BYTES = 20, 48 << 20
@@ -41,7 +40,7 @@ class Keying:
         return group, part
 
 
-class Parts(Generic[S]):
+class Parts[S]:
     def __init__(self, keying: Keying, start: Callable[[], Accumulator[S]]) -> None:
         self._keying, self._start = keying, start
         self._parts: dict[Key, Accumulator[S]] = {}

@@ -44,7 +44,7 @@ class QuadraticForm:
     matrix: np.ndarray
 
     @classmethod
-    def of(cls, root: Projection) -> "QuadraticForm":
+    def of(cls, root: Projection) -> QuadraticForm:
         """V is root root'."""
         matrix, width = root.matrix @ root.matrix.T, root.layout.width
         crossing = np.concatenate([matrix[:width, :width], 2 * matrix[width:, :width]])

@@ -20,7 +20,7 @@ class GaussRule:
     degree: int
 
     @classmethod
-    def of(cls, values: np.ndarray, counts: np.ndarray, degree: int) -> "GaussRule":
+    def of(cls, values: np.ndarray, counts: np.ndarray, degree: int) -> GaussRule:
         if len(values) == 0:
             return cls(values, counts, degree)
         diagonal, below = cls(values, counts, degree).recurrence()
@@ -28,7 +28,7 @@ class GaussRule:
         nodes, vectors = np.linalg.eigh(jacobi)
         return cls(nodes + diagonal[0], counts.sum() * vectors[0] ** 2, degree)
 
-    def merge(self, other: "GaussRule") -> "GaussRule":
+    def merge(self, other: GaussRule) -> GaussRule:
         nodes, weights = np.r_[self.nodes, other.nodes], np.r_[self.weights, other.weights]
         return GaussRule.of(nodes, weights, self.degree)
 

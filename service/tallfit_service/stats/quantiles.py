@@ -21,7 +21,7 @@ class QuantileSketch:
     shift: int = 0
 
     @classmethod
-    def of(cls, values: np.ndarray, counts: np.ndarray | None = None) -> "QuantileSketch":
+    def of(cls, values: np.ndarray, counts: np.ndarray | None = None) -> QuantileSketch:
         """Values are finite, and counts positive."""
         bins = np.ones((len(values), 3))
         if counts is None:
@@ -32,7 +32,7 @@ class QuantileSketch:
         bins[:, 0] = bins[:, 1] = values + 0.0  # joins -0.0 to 0.0
         return cls(bins).merge(cls(_NO_BINS))
 
-    def merge(self, other: "QuantileSketch") -> "QuantileSketch":
+    def merge(self, other: QuantileSketch) -> QuantileSketch:
         shift = max(self.shift, other.shift)
         bins = merge_bins(self.bins, other.bins, shift)
         if len(bins) > MAX_BINS:
@@ -43,7 +43,7 @@ class QuantileSketch:
             bins = merge_bins(bins, _NO_BINS, shift)
         return QuantileSketch(bins, shift)
 
-    def within(self, lower: float, upper: float) -> "QuantileSketch":
+    def within(self, lower: float, upper: float) -> QuantileSketch:
         inside = (self.bins[:, 1] >= lower) & (self.bins[:, 0] <= upper)
         bins = self.bins[inside]
         bins[:, :2] = bins[:, :2].clip(lower, upper)

@@ -20,18 +20,18 @@ class Ranking:
     sums: np.ndarray  # (4, bins): rows, successes, failures, predicted successes
 
     @classmethod
-    def of(cls, log_odds: np.ndarray, amounts: list[np.ndarray]) -> "Ranking":
+    def of(cls, log_odds: np.ndarray, amounts: list[np.ndarray]) -> Ranking:
         """`amounts` has each row's part in the four sums."""
         scaled = np.clip(log_odds, -_REACH, _REACH) * 2.0**-_FINEST
         return cls._binned(np.floor(scaled).astype(np.int64), _FINEST, amounts)
 
-    def merge(self, other: "Ranking") -> "Ranking":
+    def merge(self, other: Ranking) -> Ranking:
         power = max(self.power, other.power)
         keys = [(r.first + np.arange(r.sums.shape[1])) >> (power - r.power) for r in (self, other)]
         return self._binned(np.concatenate(keys), power, list(np.hstack([self.sums, other.sums])))
 
     @classmethod
-    def _binned(cls, keys: np.ndarray, power: int, amounts: list[np.ndarray]) -> "Ranking":
+    def _binned(cls, keys: np.ndarray, power: int, amounts: list[np.ndarray]) -> Ranking:
         low, high, shift = int(keys.min()), int(keys.max()), 0
         while (high >> shift) - (low >> shift) >= _BINS:
             shift += 1

@@ -16,7 +16,7 @@ class ResidualBins:
     histogram: Ranking  # of the sums of 1, the prediction, the residual and its square
 
     @classmethod
-    def of(cls, family: Family, batch: Batch, eta: np.ndarray) -> "ResidualBins":
+    def of(cls, family: Family, batch: Batch, eta: np.ndarray) -> ResidualBins:
         counts = np.ones(len(eta)) if batch.frequency is None else batch.frequency
         precision = 1.0 if batch.weights is None else batch.weights / counts
         with np.errstate(all="ignore"):
@@ -25,7 +25,7 @@ class ResidualBins:
             amounts = [counts * v for v in (1, family.mean(eta), residuals, residuals**2)]
         return cls(Ranking.of(np.arcsinh(eta), amounts))  # keeps the order, within a short range
 
-    def merge(self, other: "ResidualBins") -> "ResidualBins":
+    def merge(self, other: ResidualBins) -> ResidualBins:
         return ResidualBins(self.histogram.merge(other.histogram))
 
     def table(self) -> list[dict[str, float]]:

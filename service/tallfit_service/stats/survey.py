@@ -33,7 +33,7 @@ class Profile:
     rule: GaussRule | None = None
 
     @classmethod
-    def of(cls, values: np.ndarray, counts: np.ndarray, needs: Needs) -> "Profile":
+    def of(cls, values: np.ndarray, counts: np.ndarray, needs: Needs) -> Profile:
         count, mean, scatter, nulls = summarize(values, counts)
         if not any(needs):
             return cls(count, mean, scatter, nulls)
@@ -47,7 +47,7 @@ class Profile:
         low, high = values.min(initial=np.inf), values.max(initial=-np.inf)
         return cls(count, mean, scatter, nulls, low, high, sketch, rule)
 
-    def merge(self, other: "Profile") -> "Profile":
+    def merge(self, other: Profile) -> Profile:
         count, gap = self.count + other.count, other.mean - self.mean
         share = other.count / max(count, 1)
         between = self.count * share * gap * gap  # Chan, Golub and LeVeque (1979)

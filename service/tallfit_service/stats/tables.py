@@ -1,6 +1,6 @@
 """Contingency tables on level codes: dense while small, sparse once not."""
 
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,19 +10,17 @@ DENSE_CELLS = 1 << 22  # at most, in all the dense tables of one statistic
 _PENDING_CELLS = 1 << 20  # sparse entries wait until there are this many to sum
 ONES = np.empty(0)  # as values or weights: 1 for every row
 
-Size = TypeVar("Size", int, np.ndarray)
-
 
 class Cells(NamedTuple):
     a: np.ndarray  # int32
     b: np.ndarray  # int32
     values: np.ndarray
 
-    def transposed(self) -> "Cells":
+    def transposed(self) -> Cells:
         return Cells(self.b, self.a, self.values)
 
 
-def room(size: Size) -> Size:
+def room[Size: (int, np.ndarray)](size: Size) -> Size:
     """Leave space for the levels still to come, so that arrays are seldom copied."""
     return size + size // 4
 

@@ -43,14 +43,14 @@ def write(
                     connection.execute(insert)
                 if batch:
                     connection.execute(chunks.insert(), batch)
-    except (ResourceExhausted, Cancelled):
+    except ResourceExhausted, Cancelled:
         with contextlib.suppress(TallfitError):  # a sweep will do it
             delete(database, [key])
         raise
     return key
 
 
-def read(database: Database, key: str) -> tuple[dict[str, Any], "StoredArrays"]:
+def read(database: Database, key: str) -> tuple[dict[str, Any], StoredArrays]:
     """Return an artifact's header, and its arrays with none of them loaded yet."""
     with database.transaction() as connection:
         row = connection.execute(artifacts.select().where(artifacts.c.id == key)).first()

@@ -25,5 +25,5 @@ def load(database: Database, store: JobStore, job: Job) -> Artifact | None:
     try:
         header, arrays = artifacts.read(database, key)
         return Artifact(header["state"], dict(arrays)) if header["version"] == VERSION else None
-    except (FailedPrecondition, NotFound):
+    except FailedPrecondition, NotFound:
         return None

@@ -15,7 +15,7 @@ from tallfit_service.store.tables import artifacts, jobs
 
 JOBS_A_DELETE = 1000
 
-Json = dict[str, Any]
+type Json = dict[str, Any]
 
 
 class State(enum.StrEnum):

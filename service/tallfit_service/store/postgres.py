@@ -80,7 +80,7 @@ def _parse(url: str) -> dict[str, Any]:
     """No error may quote the URL, nor a piece of the password that was taken for something else."""
     try:
         parameters = conninfo_to_dict(url)
-    except (psycopg.ProgrammingError, UnicodeError):
+    except psycopg.ProgrammingError, UnicodeError:
         parameters = None
     if parameters is None or any("@" in str(parameters.get(k)) for k in ("host", "port", "dbname")):
         raise InvalidArgument(

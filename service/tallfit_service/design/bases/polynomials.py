@@ -62,7 +62,9 @@ class Polynomial(Basis):
             singles = [np.stack([power(x, k + 1) for k in range(self._degree)]) for x in arguments]
         else:
             recurrences = self.state[: len(arguments) * (1 + 2 * self._degree)]
-            singles = list(map(_orthogonal, arguments, recurrences.reshape(len(arguments), -1)))
+            singles = list(
+                map(_orthogonal, arguments, recurrences.reshape(len(arguments), -1), strict=True)
+            )
         if len(singles) == 1:
             return singles[0]
         values = np.ones((len(self.exponents), len(arguments[0])))

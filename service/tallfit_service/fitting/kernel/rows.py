@@ -29,7 +29,7 @@ class HeldRows:
     def __len__(self) -> int:
         return len(self.keys)
 
-    def take(self, rows: np.ndarray | slice) -> "HeldRows":
+    def take(self, rows: np.ndarray | slice) -> HeldRows:
         return HeldRows(*(getattr(self, field.name)[..., rows] for field in fields(self)))
 
 

@@ -49,7 +49,7 @@ class _Coordinates:
     constant: float  # 1, or 0 if there is no intercept
 
     @classmethod
-    def of(cls, basis: Basis) -> tuple["_Coordinates", np.ndarray]:
+    def of(cls, basis: Basis) -> tuple[_Coordinates, np.ndarray]:
         """Also return the sampled rows in them, (n, p)."""
         rows, transform = basis.rows, basis.whitened[0]
         shares, constant = rows.weights / rows.weights.sum(), basis.problem.design.recipe.intercept
@@ -210,8 +210,8 @@ class _Sums(NamedTuple):
     by_level: np.ndarray  # the loss's negative gradient in the intercept
     by_feature: np.ndarray  # (models, features): and in the coefficients
 
-    def merge(self, other: "_Sums") -> "_Sums":
-        return _Sums(*map(add, self, other))
+    def merge(self, other: _Sums) -> _Sums:
+        return _Sums(*map(add, self, other, strict=True))
 
 
 @dataclass(frozen=True, eq=False)

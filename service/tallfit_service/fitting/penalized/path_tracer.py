@@ -24,7 +24,7 @@ _FEW_CELLS = 20_000  # a Gram matrix of this size is cheaper than choosing from 
 _MOST_FOR_DF = 1_000  # columns
 
 
-Guess = Callable[[float], np.ndarray | None]  # a point that may be near a strength's answer
+type Guess = Callable[[float], np.ndarray | None]  # a point that may be near a strength's answer
 
 
 def allowed_bytes(problem: Problem) -> int:
@@ -40,7 +40,7 @@ class Allowance:
     fits: int  # at once
 
     @classmethod
-    def of(cls, problem: Problem, columns: int, sets: int) -> "Allowance":
+    def of(cls, problem: Problem, columns: int, sets: int) -> Allowance:
         budget = allowed_bytes(problem)
         cells = max(budget // (3 * _CELL_BYTES), min(budget // 8, _SMALL_CELLS))
         pinned = 2 * budget // 5 - 8 * _SET_VECTORS * columns * sets

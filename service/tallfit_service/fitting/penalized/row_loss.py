@@ -30,7 +30,7 @@ from tallfit_service.stats.moments import Moments
 from tallfit_service.stats.parts import PART, Parts
 from tallfit_service.stats.subset import Subset
 
-Points = Sequence[tuple[Columns, np.ndarray]]
+type Points = Sequence[tuple[Columns, np.ndarray]]
 
 _ALWAYS_DENSE = 300  # columns of a Hessian
 
@@ -124,7 +124,7 @@ class RowLoss:
         for first in range(0, len(folds), at_once):
             some = folds[first : first + at_once]
             found = self._run(*(partial(Mapped, partial(_outside, f), margins) for f in some))
-            yield from map(self._columns, map(self._padded, found), some)
+            yield from map(self._columns, map(self._padded, found), some, strict=True)
 
     def _columns(self, margins: Margins, fold: int | None) -> Columns:
         coding, width, weight = self.coding, self._layout.width, margins.weight
@@ -191,7 +191,7 @@ class RowLoss:
             ]
         if points and self._sample:
             self._share = slopes.totals[0, 0] / points[0][0].weight
-        return evaluations, list(map(self._hessian, requests, subsets, moments))
+        return evaluations, list(map(self._hessian, requests, subsets, moments, strict=True))
 
     def products(self, points: Points, directions: np.ndarray) -> np.ndarray:
         (slopes,) = self._run(self._slopes(points, directions))

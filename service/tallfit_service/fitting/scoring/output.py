@@ -42,7 +42,7 @@ class Output:
     attempt: str
 
     @classmethod
-    def of(cls, location: str, area: Area, overwrite: bool, job: str) -> "Output":
+    def of(cls, location: str, area: Area, overwrite: bool, job: str) -> Output:
         output = cls(area.resolve(location), area, overwrite, _digest(job), uuid.uuid4().hex[:8])
         above = os.path.dirname(output.location)
         if above == "s3:" or not area.holds(above) or os.path.ismount(output.location):

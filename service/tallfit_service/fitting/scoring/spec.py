@@ -31,7 +31,7 @@ class ScoreSpec(BaseModel):
     absent_columns: Literal["error", "null"] = "error"
 
     @classmethod
-    def parse(cls, options: Mapping[str, Any]) -> "ScoreSpec":
+    def parse(cls, options: Mapping[str, Any]) -> ScoreSpec:
         spec = validated(cls, options)
         if spec.where:
             parse_expression(spec.where, "where")

@@ -185,7 +185,7 @@ class _LiveRows:
     live: dict[int, np.ndarray]  # by factor
 
     @classmethod
-    def of(cls, absorption: Absorption, core: Core) -> "_LiveRows | None":
+    def of(cls, absorption: Absorption, core: Core) -> _LiveRows | None:
         live = {f: core.live[core.linkage.levels_of(i)] for i, f in enumerate(absorption.sizes)}
         return None if core.live.all() else cls({f: v for f, v in live.items() if not v.all()})
 

@@ -70,7 +70,7 @@ def _bridges(rows: GlmRows, tied: Sequence[LevelSets], batch: Batch) -> list[np.
 
 
 def _union(first: list[np.ndarray], second: list[np.ndarray]) -> list[np.ndarray]:
-    return list(map(np.union1d, first, second))
+    return list(map(np.union1d, first, second, strict=True))
 
 
 def _strongly_connected(sets: LevelSets, bridges: np.ndarray) -> LevelSets | None:

@@ -31,7 +31,7 @@ class ClusterSums(NamedTuple):
     def __sizeof__(self) -> int:
         return self.dense.nbytes + sum(16 * len(cells.values) for cells in self.coded)
 
-    def partition(self, number: int, count: int) -> "ClusterSums":
+    def partition(self, number: int, count: int) -> ClusterSums:
         ours = self.keys % count == number
         place = (np.cumsum(ours) - 1).astype(np.int32)
         coded = [Cells(place[a[ours[a]]], b[ours[a]], v[ours[a]]) for a, b, v in self.coded]
@@ -89,7 +89,7 @@ class Squared:
     products: np.ndarray  # in layout order, with the constant in place of the response
 
     @classmethod
-    def of(cls, sums: ClusterSums, starts: np.ndarray) -> "Squared":
+    def of(cls, sums: ClusterSums, starts: np.ndarray) -> Squared:
         count, width, size = len(sums.keys), starts[0], starts[-1]
         products = np.zeros((size, size))
         products[:width, :width] = sums.dense.T @ sums.dense
@@ -109,7 +109,7 @@ class Squared:
                     products[width:, width:] += chunk.T @ chunk
         return cls(count, products)
 
-    def __add__(self, other: "Squared") -> "Squared":
+    def __add__(self, other: Squared) -> Squared:
         return Squared(self.clusters + other.clusters, self.products + other.products)
 
 

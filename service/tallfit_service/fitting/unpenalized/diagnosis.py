@@ -34,7 +34,7 @@ class _Findings:
     bins: np.ndarray  # (4, BINS): sums of 1, fitted, residual and residual^2
     rows: np.ndarray  # _ROW: the leaders by either measure
 
-    def merge(self, other: "_Findings") -> "_Findings":
+    def merge(self, other: _Findings) -> _Findings:
         rows = np.concatenate([self.rows, other.rows])
         leaders = _leaders(rows["leverage"], rows["cooks_distance"])
         return _Findings(

@@ -11,7 +11,7 @@ from tallfit_service.stats.batch import CONSTANT, Batch, Block
 from tallfit_service.stats.families import Family
 from tallfit_service.stats.projection import Projection, QuadraticForm
 
-RowPicker = Callable[[Batch], Batch]
+type RowPicker = Callable[[Batch], Batch]
 
 
 def precision(batch: Batch) -> np.ndarray | float:
@@ -49,7 +49,7 @@ class Leverage:
     by_level: tuple[int, np.ndarray] | None  # an absorbed factor, and 1 / weight of its levels
 
     @classmethod
-    def of(cls, fit: ExactFit, linear: Linear) -> "Leverage":
+    def of(cls, fit: ExactFit, linear: Linear) -> Leverage:
         root, coding = whitening(fit, linear), linear.coding
         sparse = root.layout.blocks and not root.layout.multi and not needs_whitening(fit)
         by_level = None

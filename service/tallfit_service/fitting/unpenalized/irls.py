@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -39,11 +39,9 @@ _BENT_STEPS = 3
 _SAMPLE_STEPS = 6
 _SAMPLE_SHARE, _SAMPLE_ROWS = 1 / 20, (200_000, 4_000_000)
 
-F = TypeVar("F")
-
 
 @dataclass(frozen=True, eq=False)
-class Solution(Generic[F]):
+class Solution[F]:
     """Of one weighted least-squares problem. The loop works out the intercept."""
 
     effects: np.ndarray  # in layout order, with 0 for the response
@@ -51,7 +49,7 @@ class Solution(Generic[F]):
     fit: F  # whatever the caller wants of the last solve
 
 
-Solve = Callable[[Gram, Working], Solution[F]]
+type Solve[F] = Callable[[Gram, Working], Solution[F]]
 
 
 class Iteration(Protocol):
@@ -121,7 +119,7 @@ class NullFit:
         self.level += self._step
 
 
-class Newton(Generic[F]):
+class Newton[F]:
     """Minimizes the deviance over whatever columns `solve` uses.
 
     When it is done, `solution` and `gram` are those of the last step, which was taken from
@@ -290,7 +288,7 @@ def _correction(step: Any, bend: float) -> Any:
     return (np.log1p(growth) - growth) / bend if abs(bend) > 1e-3 else 0 * step
 
 
-class _RoughNewton(Newton[F]):
+class _RoughNewton[F](Newton[F]):
     """Stops once a step is within the noise of a sample."""
 
     def advance(self, expansion: Expansion) -> None:
@@ -305,7 +303,7 @@ class _RoughNewton(Newton[F]):
         return gain < dispersion * (1 + self.solution.rank) or self.iterations >= _SAMPLE_STEPS
 
 
-def irls(
+def irls[F](
     problem: Problem, population: Population, solve: Solve[F], rough: Solve[Any] | None = None
 ) -> tuple[Newton[F], NullFit]:
     """Fit the model and the null model. `rough` solves for a sample, which may be separated."""

@@ -1,4 +1,4 @@
-"""Installing with pip into a new environment of the newest Python, and using that far from the checkout."""
+"""Installing with pip on the newest Python, and using that far from the checkout."""
 
 import json
 import os

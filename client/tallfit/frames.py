@@ -1,6 +1,7 @@
 """A user's rows, in whatever form, as an Arrow table that can be sent in pieces."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
@@ -36,7 +37,12 @@ def _select(rows: Any, inputs: Collection[str]) -> Any:
     if isinstance(rows, Mapping):
         complete = wanted and set(wanted) <= set(rows)
         return {name: _column(name, rows[name]) for name in (wanted if complete else rows)}
-    return rows[wanted] if wanted and set(wanted) <= set(getattr(rows, "columns", ())) else rows
+    if hasattr(type(rows), "collect"):
+        raise TypeError("this one is lazy, so collect it first")
+    if wanted and set(wanted) <= set(getattr(rows, "columns", ())):
+        with suppress(TypeError):  # a DuckDB relation is sent whole
+            return rows[wanted]
+    return rows
 
 
 def _column(name: str, values: Any) -> Any:
@@ -80,6 +86,8 @@ def _without_views(kind: pa.DataType) -> pa.DataType:
         return pa.dictionary(kind.index_type, _without_views(kind.value_type))
     if pa.types.is_large_list(kind):  # as polars has them
         return pa.large_list(kind.value_field.with_type(_without_views(kind.value_type)))
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_without_views(field.type)) for field in kind])
     return _PLAIN.get(kind.id, kind)
 
 

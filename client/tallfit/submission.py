@@ -51,7 +51,7 @@ def with_data(connection: Connection, kind: Any, options: Mapping[str, Any]) -> 
 def _is_table(data: Any) -> bool:
     first = data[0] if isinstance(data, list) and data else data  # a list of rows is one too
     is_frame = hasattr(data, "__arrow_c_stream__") and getattr(data, "ndim", 2) == 2
-    return is_frame or isinstance(first, Mapping)
+    return is_frame or isinstance(first, Mapping) or hasattr(type(data), "collect")
 
 
 def _absolute(location: str) -> str:

@@ -39,6 +39,8 @@ def main(command: str = "serve", *arguments: str) -> int:
         run(command, list(arguments))
     except SystemExit as exit:  # from the parser
         return int(exit.code or 0)
+    except KeyboardInterrupt:  # before the server handles signals
+        return 130
     except (TallfitError, OSError) as error:
         print(error, file=sys.stdout if command in ("embedded", "answer") else sys.stderr)
         return 1

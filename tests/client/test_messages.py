@@ -1,6 +1,7 @@
 """Options follow the descriptor, including kinds of field that FitSpec does not have."""
 
 import argparse
+import inspect
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ import pytest
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
 
 import tallfit
+import tallfit.aio
 from tallfit.cli.flags import add_flags, read_flags
 from tallfit.messages import build, to_dict
 from tallfit.v1.fit_pb2 import METHOD_OLS, FitSpec
@@ -86,3 +88,12 @@ def test_the_cli_starts_without_heavy_imports():
     code = "import sys, tallfit.cli; tallfit.cli.parser(); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"numpy", "pyarrow", "pandas", "rich", "tallfit_service"} & set(loaded)
+
+
+@pytest.mark.parametrize("package", [tallfit, tallfit.aio])
+def test_public_signatures_can_be_read_without_the_optional_libraries(package):
+    public = [getattr(package, name) for name in package.__all__]
+    methods = [m for kind in public for _, m in inspect.getmembers(kind, inspect.isfunction)]
+    assert methods
+    for function in filter(inspect.isfunction, public + methods):
+        inspect.signature(function)  # raises on a name that is imported only for type checking

@@ -190,6 +190,29 @@ def test_page_checksums_are_verified(client, tmp_path):
     assert "part-0" in refusal(client.fit, tmp_path, "y ~ 1")
 
 
+def test_nulls_count_alike_in_batches_with_and_without_them(client, tmp_path):
+    random, rows = np.random.default_rng(0), 700_000
+    values = {name: random.integers(1, 99, rows) for name in "abcy"}
+    stretch = np.arange(rows) // 140_000  # more than a batch
+    nulls = {name: (random.random(rows) < 0.2) & (stretch % 3 == 1) for name in values}
+    nulls["a"] |= (random.random(rows) < 0.2) & (stretch == 2)
+    kept, weights = random.random(rows) < 0.9, random.integers(0, 9, rows)
+    table = {name: pa.array(values[name], mask=nulls[name]) for name in values}
+    table["a"] = np.where(nulls["a"], np.nan, values["a"])
+    table["c"] = table["c"].cast(pa.uint8())
+    data = write(tmp_path, table | {"kept": kept, "w": weights})
+    model = client.fit(data, "y ~ a + log(b) + c", where="kept", weights="w")
+    incomplete = np.any(list(nulls.values()), axis=0)
+    used = kept & ~incomplete & (weights > 0)
+    x = np.c_[np.ones(rows), values["a"], np.log(values["b"]), values["c"], values["y"]]
+    x = (x * np.sqrt(weights[:, None]))[used]
+    assert_allclose(list(model.coefficients.values()), np.linalg.lstsq(x[:, :4], x[:, 4])[0])
+    assert model.statistics["rows"] == used.sum()
+    assert f"Dropped {np.sum(kept & incomplete):,} rows" in model.notices[0]
+    for name, mask in nulls.items():
+        assert f"{name} ({np.sum(kept & mask):,})" in model.notices[0]
+
+
 def test_nulls_are_dropped_and_counted_or_refused(client, tmp_path):
     frame = FRAME.copy()
     frame.loc[:9, "x"], frame.loc[5:19, "g"], frame.loc[:, "z"] = np.nan, None, np.nan

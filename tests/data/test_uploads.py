@@ -4,6 +4,7 @@ import datetime
 import os
 import time
 
+import duckdb
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -97,7 +98,8 @@ def test_polars_lists_and_enums_are_labels(client):
         ({"y": [], "x": []}, "no rows"),
         ({}, "no rows"),
         (pd.DataFrame({"y": [1, 2], "x": [1, "a"]}), "column x"),
-        (pa.table({"y": [1], "x": [pa.MonthDayNano([1, 2, 3])]}), "Parquet cannot hold"),
+        (pa.table({"y": [1], "x": [pa.MonthDayNano([1, 2, 3])]}), "Parquet cannot hold 'x';"),
+        (pl.LazyFrame({"y": [1], "x": [1]}), "collect it first"),
         (pa.table([[1.0], [2.0], [3.0]], ["y", "x", "x"]), "two columns named 'x'"),
         (np.ones((3, 2)), "data"),
     ],
@@ -177,3 +179,10 @@ def test_when_space_is_short_the_oldest_go_and_new_ones_stay(tmp_path, later):
     later(2 * uploads.GRACE_SECONDS)
     add(store, numbers(9000), digest="3")
     assert (os.path.exists(first), os.path.exists(second)) == (False, True)
+
+
+def test_a_frame_may_have_unused_structs_and_a_relation_may_be_predicted(client):
+    frame = pl.DataFrame({"x": np.arange(3000.0), "y": 2 * np.arange(3000.0) + 1})
+    model = client.fit(frame.with_columns(u=pl.struct(pl.col("x").cast(pl.String))), "y ~ x")
+    predicted = model.predict(duckdb.sql("select i x, 'a' other from range(3) t(i)"))
+    assert_allclose(predicted["prediction"], [1, 3, 5], atol=1e-9)

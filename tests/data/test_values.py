@@ -3,6 +3,7 @@
 import uuid
 from decimal import Decimal
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -85,6 +86,8 @@ def test_long_decimal_ids_are_exact_in_filters(client, tmp_path, kind, first):
         (pa.array([Decimal(10**19 + k) for k in range(4)]), "y ~ 1", {"cluster": "id"}),
         (pa.array([Decimal(10**16 + k) for k in range(4)], pa.decimal128(38, 10)), "y ~ C(id)", {}),
         (pa.array([10**17 + k for k in range(4)]), "y ~ C(id + 1)", {}),
+        (pa.array([-(2**53) - k % 2 for k in range(4)]), "y ~ C(id + 0)", {}),
+        (pa.array([Decimal(-(2**53) - 1)] * 4, pa.decimal128(38, 10)), "y ~ C(id)", {}),
     ],
 )
 def test_ids_too_long_to_tell_apart_are_refused_as_levels(
@@ -115,3 +118,22 @@ def test_decimals_of_any_width_come_out_as_python_has_them(kind, data):
     exact = [Decimal(f"{value}e-{kind.scale}") for value in unscaled]
     found = decimals.values_of(pa.array([None, None, *exact], kind)[1:])[1:].astype(float)
     np.testing.assert_allclose(found, list(map(float, exact)), rtol=1.5e-15)
+
+
+@pytest.mark.parametrize("kind", [pa.decimal128(38, 18), pa.decimal256(70, 30)], ids=str)
+def test_decimals_of_15_digits_are_the_nearest_floats(kind):
+    random = np.random.default_rng(0)
+    digits, places = random.integers(-(10**15), 10**15, 20_000), random.integers(1, 19, 20_000)
+    exact = [Decimal(f"{value}e-{k}") for value, k in zip(digits, places, strict=True)]
+    assert decimals.values_of(pa.array(exact, kind)).tolist() == list(map(float, exact))
+
+
+def test_bytes_that_stand_for_numbers_are_not_taken_for_labels(client, tmp_path):
+    rows = "select i::double y, i x, to_seconds(i) wait, i::bignum big from range(9) t(i)"
+    duckdb.sql(rows).to_parquet(str(path := tmp_path / "waits.parquet"))
+    assert "calendar interval" in refusal(client.fit, path, "y ~ wait")
+    assert client.fit(path, "y ~ x").coefficients["x"] == pytest.approx(1)
+    assert "'big'" in refusal(client.fit, duckdb.sql(rows).select("y", "big"), "y ~ big")
+    twelve = pa.array([b"a" * 12, b"b" * 12, b"b" * 12], pa.binary(12))
+    model = client.fit(write(tmp_path / "labels", {"g": twelve, "y": Y}), "y ~ 0 + g")
+    assert list(model.coefficients.values()) == pytest.approx([1, 3])

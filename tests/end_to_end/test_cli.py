@@ -98,7 +98,7 @@ def test_predict_from_values_and_files(cli, tmp_path):
         assert [row["prediction"] for row in got] == pytest.approx(expected[:count])
     cli("predict", name, tmp_path / "rows.parquet", "--output", tmp_path / "out.parquet")
     assert pd.read_parquet(tmp_path / "out.parquet").prediction.tolist() == pytest.approx(expected)
-    assert "NA" in cli("predict", name, "x=", "shop=007", "--interval", "confidence")
+    assert "NA" in cli("predict", name, "x=", "--interval", "confidence", "shop=007")
     assert "not a valid number" in cli("predict", name, "x=one", "shop=007", status=1)
     assert "Did you mean 'shop'" in cli("predict", name, "x=1", "shpo=007", status=1)
 

@@ -48,6 +48,21 @@ def test_the_empty_model_wins_where_a_sentinel_ruins_a_fold(
     assert model.statistics["cv_error"] == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("route", ["gram", "chunked"])
+@pytest.mark.parametrize("method", ["lasso", "ridge"])
+def test_the_empty_model_keeps_the_terms_that_have_no_penalty(client, tmp_path, method, route):
+    random, folds = np.random.default_rng(0), np.arange(ROWS) % 5
+    x, z, noise = random.normal(size=(3, ROWS))
+    y = 0.3 * x + z + noise
+    z[0] = 9_999_999
+    data = write(tmp_path, {"y": y, "x": x, "z": z, "fold": folds})
+    options = {"method": method, "route": route, "penalty_factors": {"x": 0}}
+    model = client.fit(data, "y ~ x + z", fold_column="fold", **options)
+    slope, level = np.polyfit(x, y, 1)
+    assert model.coefficients == pytest.approx({"Intercept": level, "x": slope, "z": 0})
+    assert model.statistics["effective_df"] == 1
+
+
 def test_few_rows_of_many_levels_are_tuned_by_passes(client, tmp_path):
     random = np.random.default_rng(0)
     data = write(tmp_path, {"y": random.normal(size=6000), "g": np.arange(6000) % 2000})

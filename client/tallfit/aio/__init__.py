@@ -129,6 +129,9 @@ class Client(_Face[tallfit.Client]):
     def __init__(self, start: Callable[[], tallfit.Client]) -> None:
         self._start = start
 
+    def __repr__(self) -> str:
+        return super().__repr__() if "_blocking" in vars(self) else "<Client, not started>"
+
     def __await__(self) -> Generator[Any, None, Self]:
         return self.__aenter__().__await__()
 

@@ -43,9 +43,12 @@ class Parser(argparse.ArgumentParser):
         if self._subparsers and first.startswith("--") and first not in self._option_string_actions:
             self._unexpected(first)  # or its value would be taken for a command
         arguments, extra = super().parse_known_args(args, namespace)
-        if extra:
-            self._unexpected(extra[0])
-        return arguments, extra
+        listed = [a.dest for a in self._get_positional_actions()[-1:] if a.nargs in ("*", "+")]
+        for argument in extra:
+            if argument.startswith("-") or not listed:
+                self._unexpected(argument)
+            getattr(arguments, listed[0]).append(argument)  # argparse ends a list at a flag
+        return arguments, []
 
     def _unexpected(self, argument: str) -> NoReturn:
         flag = argument.partition("=")[0] if argument.startswith("--") else argument

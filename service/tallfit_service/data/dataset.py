@@ -247,8 +247,9 @@ def _usable(entries: list[tuple[str, ColumnType]], path: str, field: str) -> tup
         raise InvalidArgument(f"{path} has two columns named {name!r}.", "AMBIGUOUS_COLUMN", field)
     if column.kind is Kind.OTHER:
         message = (
-            f"Column {name!r} of {path} is a map, a struct or a list of something other than "
-            f"labels, which a model cannot use. To leave it out of '.', write . - {quote(name)}."
+            f"Column {name!r} of {path} is of a type that a model cannot use, such as a map, a "
+            "struct, a calendar interval or a list of something other than labels. To leave it out "
+            f"of '.', write . - {quote(name)}."
         )
         raise InvalidArgument(message, "WRONG_TYPE", field)
     return name, column

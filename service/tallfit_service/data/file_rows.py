@@ -6,7 +6,14 @@ import numpy as np
 import pyarrow as pa
 
 from tallfit_service.data.dataset import File
-from tallfit_service.data.kernels import ALL_NULL, EVERY_ROW, NO_COLUMN, copy_columns, locate
+from tallfit_service.data.kernels import (
+    ALL_NULL,
+    EVERY_ROW,
+    NO_COLUMN,
+    copy_columns,
+    locate,
+    mark_nulls,
+)
 from tallfit_service.design import arrow
 from tallfit_service.design.rows import PlainRows, Rows
 from tallfit_service.design.types import TEMPORAL, Kind
@@ -58,12 +65,24 @@ class FileRows(Rows):
 
     def fill(self, names: Sequence[str], kinds: Sequence[Kind], out: np.ndarray) -> list[int]:
         columns, others = self._decoded.located(names, kinds)
-        picks = EVERY_ROW if self.selection is None else self.selection
-        dirty = copy_columns(columns, self._start, picks, out).tolist()
+        dirty = copy_columns(columns, self._start, self._picks, out).tolist()
         for j in others:
             if super().fill(names[j : j + 1], kinds[j : j + 1], out[j:]):
                 dirty.append(j)
         return dirty
+
+    def mark_nulls(
+        self, names: Sequence[str], kinds: Sequence[Kind], marks: np.ndarray
+    ) -> list[int]:
+        columns, others = self._decoded.located(names, kinds)
+        counts = mark_nulls(columns, self._start, self._picks, marks).tolist()
+        for j in others:
+            (counts[j],) = super().mark_nulls(names[j : j + 1], kinds[j : j + 1], marks)
+        return counts
+
+    @property
+    def _picks(self) -> np.ndarray:
+        return EVERY_ROW if self.selection is None else self.selection
 
     def array(self, name: str, kind: Kind) -> pa.Array:
         if (array := self._arrays.get(name)) is None:

@@ -16,6 +16,7 @@ from tallfit_service.data.source import Listed, each_file, open_footer, parse
 from tallfit_service.data.storage import Entry, Stamp
 from tallfit_service.design.types import ColumnType
 
+_INTERVAL_BYTES = pa.binary(12)
 _MEMO_BYTES = 96 << 20
 _FILE_BYTES, _GROUP_BYTES, _PARSED_GROWTH = 700, 40, 5  # what the memo holds, roughly
 
@@ -25,6 +26,16 @@ class Schema:
     """Quick to send, hash and compare, however many its columns."""
 
     serialized: bytes
+
+    @classmethod
+    def of(cls, arrow: pa.Schema, metadata: pq.FileMetaData) -> Schema:
+        """Arrow reads Parquet's INTERVAL as twelve bytes, which would pass for a label."""
+        for position, field in enumerate(arrow):
+            if field.type == _INTERVAL_BYTES:
+                leaf = metadata.schema.column(leaves_of(metadata)[field.name])
+                if leaf.converted_type == "INTERVAL":
+                    arrow = arrow.set(position, field.with_type(pa.month_day_nano_interval()))
+        return cls(arrow.remove_metadata().serialize().to_pybytes())
 
     @cached_property
     def arrow(self) -> pa.Schema:
@@ -55,7 +66,7 @@ def read_footers(entries: Sequence[Entry]) -> list[Footer]:
             parsed = parse(footer)
             metadata, arrow = parsed.metadata, parsed.schema_arrow
             if not (known := last)[0].equals(arrow):
-                last = known = arrow, Schema(arrow.remove_metadata().serialize().to_pybytes())
+                last = known = arrow, Schema.of(arrow, metadata)
             rows = tuple(metadata.row_group(i).num_rows for i in range(metadata.num_row_groups))
             if min(rows, default=0) < 0:
                 raise OSError("its footer is damaged")

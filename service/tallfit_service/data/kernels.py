@@ -8,7 +8,7 @@ from tallfit_service.jit import kernel
 from tallfit_service.stats.intrinsics import pointer_to
 
 _TYPES = [pa.float64(), pa.float32(), pa.int64(), pa.int32(), pa.int16(), pa.int8()]
-_CODES = {kind: code for code, kind in enumerate(_TYPES, 1)}
+_CODES = {kind.id: code for code, kind in enumerate(_TYPES, 1)}
 NO_COLUMN, ALL_NULL = (0, 0, 0, 0), (-1, 0, 0, 0)
 EVERY_ROW = np.empty(0, np.int64)
 # For each byte of validity bits, what to multiply its rows by: a branch would be mispredicted.
@@ -17,7 +17,7 @@ _NULL_OR_SAME = np.where(np.arange(256)[:, None] >> np.arange(8) & 1, 1.0, np.na
 
 def locate(array: pa.Array) -> tuple[int, int, int, int]:
     """Return its type's code, its offset, and the addresses of its values and any validity bits."""
-    if not (code := _CODES.get(array.type)):
+    if not (code := _CODES.get(array.type.id)):
         return NO_COLUMN
     validity, values = array.buffers()
     return code, array.offset, values.address, validity.address if array.null_count else 0
@@ -81,3 +81,18 @@ def copy_columns(columns: np.ndarray, start: int, picks: np.ndarray, out: np.nda
             _blank(columns[j, 3], first, picks, target)
             finite[j] = False
     return np.flatnonzero(~finite)
+
+
+@kernel
+def mark_nulls(columns: np.ndarray, start: int, picks: np.ndarray, marks: np.ndarray) -> np.ndarray:
+    """Mark the rows where a column that `locate` knew is null or NaN, and count each column's."""
+    counts, values = np.zeros(len(columns), np.int64), np.empty((1, len(marks)))
+    for j in range(len(columns)):
+        if len(copy_columns(columns[j : j + 1], start, picks, values)):
+            count, row = 0, values[0]
+            for i in range(len(row)):
+                is_nan = row[i] != row[i]
+                marks[i] |= is_nan
+                count += is_nan
+            counts[j] = count
+    return counts

@@ -9,9 +9,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 type Span = tuple[int, int]  # start and stop
-type Plan = Sequence[
-    Sequence[Span]
-]  # for each row group, its chunks in the order that they are read
+type Plan = Sequence[Sequence[Span]]  # each row group's chunks, in the order that they are read
 type Fetch = Callable[[int, pa.Buffer], pa.Buffer]  # fills a buffer from a position
 
 AHEAD_BYTES = 32 << 20  # asked for, and not yet begun by the decoder

@@ -35,7 +35,7 @@ _LARGE_FILE = 4 << 20  # may have a footer that takes milliseconds to parse
 MAX_FOOTER_BYTES = 256 << 20
 _thread = threading.local()
 
-Chunks = Iterable[Iterable[pq.ColumnChunkMetaData]]  # by row group
+type Chunks = Iterable[Iterable[pq.ColumnChunkMetaData]]  # by row group
 
 
 class Listed(Protocol):

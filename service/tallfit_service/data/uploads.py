@@ -151,6 +151,9 @@ def _parquet(table: pa.Table) -> pa.Buffer:
         table = table.replace_schema_metadata()
         pq.write_table(table, sink, compression="none", use_dictionary=texts)
     except (pa.ArrowException, OSError) as error:
-        message = f"Parquet cannot hold one of the table's columns; leave it out. {error}"
+        for position in range(table.num_columns) if table.num_columns > 1 else ():
+            _parquet(table.select([position]))  # the one at fault fails alone
+        names = ", ".join(map(repr, table.column_names))
+        message = f"Parquet cannot hold {names}; convert it or leave it out. {error}"
         raise InvalidArgument(message, "BAD_ROWS", "data") from None
     return sink.getvalue()

@@ -106,7 +106,7 @@ class Category:
             raise self._too_long(rows, str(limit)) from None
 
     def refuse_rounded(self, rows: Rows, evaluator: Evaluator) -> None:
-        """For values past 2**53. Arithmetic but % and // is in floats, so `id + 1` joins IDs."""
+        """For values from 2**53 on. Arithmetic but % and // is in floats, so `id + 1` joins IDs."""
         with np.errstate(all="ignore"):
             values = evaluator.numbers(self.value, rows).values
         if self.type.kind is Kind.INTEGER and values.dtype.kind == "f":

@@ -207,9 +207,12 @@ class TrainingEncoder(Encoder):
         if isinstance(response := design.recipe.response, Column):
             self._bare_response = [response.name], [design.recipe.types[response.name].kind]
             bare[design.layout.width - 1] = response.name
-        required, in_dense = set(design.required), set(bare.values())
-        self._bare = {row: name for row, name in bare.items() if name in required}
-        self._others = [name for name in design.required if name not in in_dense]
+        self._required, in_dense = list(design.required), set(bare.values())
+        self._kinds = [design.recipe.types[name].kind for name in self._required]
+        required = set(self._required)
+        self._bare = {row for row, name in bare.items() if name in required}
+        self._others = [name for name in self._required if name not in in_dense]
+        self._drops = False  # the last batch had rows that are of no use
         categories = [factor for factor in design.factors if isinstance(factor, Category)]
         self._computed = [
             category
@@ -223,17 +226,14 @@ class TrainingEncoder(Encoder):
         if recipe.where:
             counts.filtered += self._narrow(rows, self.evaluate(recipe.where, rows) == 1)
 
-        dense = aligned_empty((design.layout.width, rows.count))
-        dirty = self.fill_products(rows, dense)
-        if recipe.response and not self._fill_response(recipe.response, rows, dense[-1:]):
-            dirty.append(len(dense) - 1)
-        if recipe.missing != "keep":
-            # Most columns are clean, and one that came out finite holds no null.
-            dense = self._drop_unusable(rows, dense, [row for row in dirty if row in self._bare])
+        if recipe.missing == "keep":
+            dense, _ = self._dense(rows)
+        else:
+            dense, dirty = self._usable_dense(rows)
             if dirty and not kernels.are_finite(dense, np.array(dirty)):
                 raise refusals.in_products(design, rows, dense)
             for category in self._computed:
-                if (np.abs(self._finite(category.value, rows, "formula")) > 2**53).any():
+                if (np.abs(self._finite(category.value, rows, "formula")) >= 2**53).any():
                     category.refuse_rounded(rows, design.evaluator)
 
         frequency = self._amount("frequency", rows)
@@ -251,11 +251,36 @@ class TrainingEncoder(Encoder):
         place = rows.origins, rows.selection
         return Batch(dense, codes, sizes, weights, frequency, offset, *place, extras, lists)
 
-    def _fill_response(self, response: Expression, rows: Rows, out: np.ndarray) -> bool:
-        """Say whether it is sure to be finite."""
+    def _dense(self, rows: Rows) -> tuple[np.ndarray, list[int]]:
+        """Return the dense block, and its rows that may not be finite."""
+        dense = aligned_empty((self.design.layout.width, rows.count))
+        dirty = self.fill_products(rows, dense)
         if self._bare_response:
-            return not rows.fill(*self._bare_response, out)
-        return kernels.copy_finite(self.evaluate(response, rows), out[0])
+            is_finite = not rows.fill(*self._bare_response, dense[-1:])
+        elif response := self.design.recipe.response:
+            is_finite = kernels.copy_finite(self.evaluate(response, rows), dense[-1])
+        else:
+            is_finite = True
+        return dense, dirty if is_finite else [*dirty, len(dense) - 1]
+
+    def _usable_dense(self, rows: Rows) -> tuple[np.ndarray, list[int]]:
+        """Drop the rows with a null or no weight, and return `_dense` of the others.
+
+        Copying proves most data complete. Once it has not, nulls are looked for first.
+        """
+        count, found = rows.count, None if self._drops else self._dense(rows)
+        types = self.design.recipe.types
+        is_complete = (
+            found is not None
+            and self._bare.isdisjoint(found[1])
+            and all(rows.nulls(name, types[name].kind) is None for name in self._others)
+        )
+        if not is_complete:
+            self.counts.incomplete += self._narrow(rows, ~self._incomplete(rows))
+        for node in filter(None, (self.design.recipe.weights, self.design.recipe.frequency)):
+            self.counts.weightless += self._narrow(rows, self.evaluate(node, rows) != 0)
+        self._drops = rows.count < count
+        return self._dense(rows) if found is None or self._drops else found
 
     @staticmethod
     def _narrow(rows: Rows, keep: np.ndarray) -> int:
@@ -264,37 +289,14 @@ class TrainingEncoder(Encoder):
             rows.keep(keep)
         return dropped
 
-    def _incomplete(self, rows: Rows, dense: np.ndarray, dirty: list[int]) -> np.ndarray | None:
-        """Mark the rows that lack a required value; `dirty` are rows of `dense` that may."""
-        recipe, found, marks = self.design.recipe, Counter[str](), None
-        if dirty:
-            counts = kernels.mark_nans(dense, np.array(dirty), marks := np.zeros(rows.count, bool))
-            found.update(
-                {self._bare[r]: n for r, n in zip(dirty, counts.tolist(), strict=True) if n}
-            )
-        for name in self._others:
-            if (nulls := rows.nulls(name, recipe.types[name].kind)) is not None:
-                found[name] = int(np.count_nonzero(nulls))
-                marks = nulls if marks is None else marks | nulls
-        if found and recipe.missing == "error":
-            raise refusals.null_value(min(found, key=self.design.required.index), rows)
+    def _incomplete(self, rows: Rows) -> np.ndarray:
+        """Mark the rows that lack a required value."""
+        counts = rows.mark_nulls(self._required, self._kinds, marks := np.zeros(rows.count, bool))
+        found = {name: n for name, n in zip(self._required, counts, strict=True) if n}
+        if found and self.design.recipe.missing == "error":
+            raise refusals.null_value(next(iter(found)), rows)
         self.counts.nulls.update(found)
         return marks
-
-    def _drop_unusable(self, rows: Rows, dense: np.ndarray, dirty: list[int]) -> np.ndarray:
-        recipe, counts = self.design.recipe, self.counts
-        marks = self._incomplete(rows, dense, dirty)
-        keep = None if marks is None else ~marks
-        complete = rows.count if keep is None else int(np.count_nonzero(keep))
-        counts.incomplete += rows.count - complete
-        for node in filter(None, (recipe.weights, recipe.frequency)):
-            weighs = self.evaluate(node, rows) != 0
-            keep = weighs if keep is None else keep & weighs
-        if keep is None:
-            return dense
-        usable = int(np.count_nonzero(keep))
-        counts.weightless += complete - usable
-        return dense if usable == rows.count else kernels.take_columns(dense, rows.keep(keep))
 
     def _amount(self, option: str, rows: Rows) -> np.ndarray | None:
         recipe = self.design.recipe

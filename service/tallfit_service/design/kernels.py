@@ -35,31 +35,6 @@ def are_finite(dense: np.ndarray, rows: np.ndarray) -> bool:
 
 
 @kernel
-def mark_nans(dense: np.ndarray, rows: np.ndarray, marks: np.ndarray) -> np.ndarray:
-    """Mark the columns at which any of these rows has a NaN, and count each row's."""
-    counts = np.empty(len(rows), np.int64)
-    for k in range(len(rows)):
-        count, row = 0, dense[rows[k]]
-        for i in range(len(row)):
-            is_nan = row[i] != row[i]
-            marks[i] |= is_nan
-            count += is_nan
-        counts[k] = count
-    return counts
-
-
-@kernel
-def take_columns(dense: np.ndarray, kept: np.ndarray) -> np.ndarray:
-    """Return dense[:, kept], in the memory of `dense`; `kept` ascends."""
-    width, n, flat = len(dense), len(kept), dense.reshape(-1)
-    for j in range(width):
-        row, target = dense[j], flat[j * n :]
-        for i in range(n):
-            target[i] = row[np.uint64(kept[i])]
-    return flat[: width * n].reshape(width, n)
-
-
-@kernel
 def fill_nulls(dense: np.ndarray, fills: np.ndarray) -> bool:
     """Put fills[j] for each NaN in row j, and say whether those rows are then finite."""
     finite = True

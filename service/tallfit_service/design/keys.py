@@ -24,15 +24,13 @@ def keys_of(numbers: Numbers, column: ColumnType) -> np.ndarray:
 def _keys(numbers: Numbers, column: ColumnType) -> np.ndarray:
     values, kind = numbers.values, column.kind
     if kind is Kind.NUMBER:
-        if numbers.ticks == 1 and _passes(values, 2**53):
+        if numbers.ticks == 1 and _outside(values, -(2**53), 2**53):
             raise TooLong("2**53, in a column that may also hold fractions")
         floats = numbers.floats().astype(_precision(column)).astype(np.float64)
         # Adding zero joins -0.0, whose bits are NO_KEY, to 0.0.
         return np.where(np.isnan(floats), NO_KEY, (floats + 0.0).view(np.int64))
-    is_signed = values.dtype.kind == "i"
-    if not (is_signed or (column.unsigned and values.dtype.kind == "u")) and _passes(
-        values, 2**63 - 1
-    ):
+    always_fits = values.dtype.kind in ("iu" if column.unsigned else "i")
+    if not always_fits and _outside(values, -(2**63), 2**63 - 1):
         raise TooLong("2**63, in a column that may also be negative")
     if kind is Kind.TIMESTAMP:  # in microseconds
         if values.dtype.kind == "f":
@@ -47,11 +45,11 @@ def _keys(numbers: Numbers, column: ColumnType) -> np.ndarray:
     return np.where(keys == values, keys, NO_KEY) if values.dtype.kind == "f" else keys
 
 
-def _passes(values: np.ndarray, limit: int) -> bool:
-    """Say whether these are integers, and some is further from 0 than the limit."""
+def _outside(values: np.ndarray, low: int, high: int) -> bool:
+    """Say whether these are integers, and some is outside these bounds."""
     if values.dtype.kind == "f":
         return False
-    return int(values.max(initial=0)) > limit or int(values.min(initial=0)) < -limit - 1
+    return int(values.max(initial=0)) > high or int(values.min(initial=0)) < low
 
 
 def names_of(keys: np.ndarray, column: ColumnType) -> list[str]:

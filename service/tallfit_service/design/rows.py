@@ -76,12 +76,11 @@ class Rows:
     def array(self, name: str, kind: Kind) -> pa.Array:
         raise NotImplementedError
 
-    def keep(self, mask: np.ndarray) -> np.ndarray:
-        """Narrow to the rows where `mask` is true, and return their positions in it."""
+    def keep(self, mask: np.ndarray) -> None:
+        """Narrow to the rows where `mask` is true."""
         kept = np.flatnonzero(mask)
         self.selection = kept if self.selection is None else self.selection[kept]
         self.count = len(kept)
-        return kept
 
     def resolve(self, name: str) -> str:
         """Return the column's spelling here, which may differ from the model's in letter case."""
@@ -102,6 +101,17 @@ class Rows:
             for j, (name, kind) in enumerate(zip(names, kinds, strict=True))
             if not kernels.copy_finite(self.numbers(name, kind).floats(), out[j])
         ]
+
+    def mark_nulls(
+        self, names: Sequence[str], kinds: Sequence[Kind], marks: np.ndarray
+    ) -> list[int]:
+        """Mark the rows where any of these columns is null or NaN, and count each column's."""
+        counts = [0] * len(names)
+        for j, (name, kind) in enumerate(zip(names, kinds, strict=True)):
+            if (nulls := self.nulls(name, kind)) is not None:
+                counts[j] = int(np.count_nonzero(nulls))
+                marks |= nulls
+        return counts
 
     def numbers(self, name: str, kind: Kind) -> Numbers:
         array = self.array(name, kind)

@@ -38,8 +38,6 @@ class ColumnType:
     @classmethod
     def of(cls, arrow: pa.DataType) -> ColumnType:
         types = pa.types
-        if types.is_string(arrow):
-            return _TEXT
         if types.is_dictionary(arrow):
             return cls.of(arrow.value_type)
         if types.is_integer(arrow) or (types.is_decimal(arrow) and arrow.scale == 0):
@@ -48,6 +46,8 @@ class ColumnType:
             return cls(Kind.NUMBER, single=arrow.bit_width < 64)
         if types.is_decimal(arrow) or types.is_duration(arrow) or types.is_time(arrow):
             return cls(Kind.NUMBER)
+        if isinstance(arrow, pa.OpaqueType):  # its bytes mean something only to their writer
+            return cls(Kind.OTHER)
         if isinstance(arrow, pa.BaseExtensionType):
             return cls.of(arrow.storage_type)
         if is_list(arrow):
@@ -73,9 +73,6 @@ class ColumnType:
         return None
 
 
-_TEXT = ColumnType(Kind.TEXT)  # asked for in every batch
-
-
 def is_list(arrow: pa.DataType) -> bool:
     lists = (
         pa.ListType,
@@ -88,6 +85,7 @@ def is_list(arrow: pa.DataType) -> bool:
 
 
 _KIND_TESTS = [
+    (Kind.TEXT, pa.types.is_string),
     (Kind.BOOLEAN, pa.types.is_boolean),
     (Kind.TIMESTAMP, pa.types.is_timestamp),
     (Kind.DATE, pa.types.is_date),

@@ -17,13 +17,12 @@ from tallfit_service.fitting.splits import INFERENCE
 from tallfit_service.fitting.training import Training
 from tallfit_service.fitting.tuning import (
     Steps,
-    Validation,
     check_parts,
     chosen_step,
     cross_validate,
-    empty_model_wins,
     measure,
     save_tuned,
+    settle_empty_model,
 )
 from tallfit_service.fitting.unpenalized.ols import least_squares_model
 from tallfit_service.model.artifact import Artifact
@@ -50,6 +49,7 @@ class Path:
     notices: Sequence[Notice] = ()
     tables: Mapping[str, Table] = field(default_factory=dict)
     signs: np.ndarray | None = None  # as a Penalty has them; `relax` keeps to them too
+    empty: np.ndarray | None = None  # the columns that have no penalty, fitted alone
 
 
 # Given the path on all rows, a method takes the same steps; if it runs out, its last one repeats.
@@ -73,9 +73,7 @@ def _solve(method: PathMethod, problem: Problem, sample: Sample) -> Artifact:
     path = method(training, None)
     problem.notices += [*training.notices(), *path.notices]
     problem.tables |= path.tables
-    # The empty model is a candidate, unless the request lists the candidates itself.
-    competes = spec.chooses_step and not spec.lists_penalties and path.chosen is None
-    add_empty = bool(competes and (path.coefficients[0].any() or sample.folds))
+    add_empty = spec.tries_empty_model and path.chosen is None
     steps = _steps(problem, training, path, len(path.coefficients), add_empty)
     if spec.tuned_by == "cp":
         steps = replace(steps, variance=_noise_variance(training))
@@ -88,9 +86,8 @@ def _solve(method: PathMethod, problem: Problem, sample: Sample) -> Artifact:
 
     validation = cross_validate(sample, problem.compute, held_out)
 
-    if add_empty and not empty_model_wins(spec, measure(problem, steps, validation)):
-        steps = _without_first(steps)  # it was never part of the method's own path
-        validation = validation and Validation(validation.losses[:, 1:], validation.weights)
+    if add_empty:
+        steps, validation = settle_empty_model(problem, steps, validation)
     if (chosen := path.chosen) is None:
         chosen = chosen_step(spec, measure(problem, steps, validation))
     problem.notices += _doubts(problem, training, path, chosen == len(steps.levels) - 1)
@@ -123,8 +120,11 @@ def _steps(problem: Problem, training: Training, path: Path, count: int, add_emp
         scaled = _relaxed(training, scaled, path.signs, problem.compute)
         values.pop("effective_df", None)
     if add_empty:
-        scaled = np.pad(scaled, [(1, 0), (0, 0)])
+        scaled = np.vstack(
+            [np.zeros(scaled.shape[1]) if path.empty is None else path.empty, scaled]
+        )
         nothing = {"penalty": np.inf, "l1_ratio": values.get("l1_ratio", [0])[0]}
+        nothing["effective_df"] = np.count_nonzero(scaled[0])
         values = {name: np.r_[nothing.get(name, 0), value] for name, value in values.items()}
     found = sp.csr_array(scaled / training.scale)
     parts = found.data, training.columns[found.indices], found.indptr
@@ -142,12 +142,6 @@ def _steps(problem: Problem, training: Training, path: Path, count: int, add_emp
         values,
         moments.log_weights,
     )
-
-
-def _without_first(steps: Steps) -> Steps:
-    values = {name: value[1:] for name, value in steps.values.items()}
-    rest = {name: getattr(steps, name)[1:] for name in ("effects", "levels", "deviances")}
-    return replace(steps, values=values, **rest)
 
 
 def _squared_errors(

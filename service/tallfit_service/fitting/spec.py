@@ -124,10 +124,6 @@ class FitSpec(BaseModel):
         return None if self.model_fields_set & STEP_OPTIONS else method.criterion
 
     @property
-    def lists_penalties(self) -> bool:
-        return bool(self.penalties) or self.penalty is not None
-
-    @property
     def cross_validates(self) -> bool:
         return self.tuned_by in ("cv", "cv_1se")
 
@@ -136,6 +132,11 @@ class FitSpec(BaseModel):
         """False if the request fixes the step; folds then only measure its error."""
         fixed = bool(self.model_fields_set & STEP_OPTIONS) and len(self.l1_ratio) == 1
         return self.tuned_by is not None and not fixed
+
+    @property
+    def tries_empty_model(self) -> bool:
+        """It is a candidate, unless the request lists the candidates itself."""
+        return self.chooses_step and not self.penalties and self.penalty is None
 
     @property
     def scaling(self) -> str:

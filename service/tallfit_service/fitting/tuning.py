@@ -1,7 +1,7 @@
 """Choosing one step of a path, and storing the model. Every tuned method ends here."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import batched
 
@@ -69,9 +69,8 @@ def cross_validate(
     if not sample.folds:
         return None
     pairs, losses = zip(sample.folds, sample.training_sets(), strict=True), []
-    for some in batched(
-        pairs, compute.threads, strict=False
-    ):  # only so many matrices are held at once
+    # Only so many matrices are held at once.
+    for some in batched(pairs, compute.threads, strict=False):
         losses += compute.each(lambda pair: held_out(*pair), some)
     weights = np.array([sample.parts[fold].weight for fold in sample.folds])
     return Validation(np.array(losses), weights)
@@ -157,18 +156,24 @@ def chosen_step(spec: FitSpec, values: Mapping[str, np.ndarray]) -> int:
     return len(values["deviance"]) - 1
 
 
-def empty_model_wins(spec: FitSpec, values: Mapping[str, np.ndarray]) -> bool:
-    """Say whether to keep the empty model, which has been put before a path.
+def settle_empty_model(
+    problem: Problem, steps: Steps, validation: Validation | None
+) -> tuple[Steps, Validation | None]:
+    """Take out the empty model, which has been put before a path, unless it wins.
 
     A path's own first step may be as empty on all rows, yet far worse without a fold that holds an
     outlier. Unless it is, that step will do.
     """
-    if chosen_step(spec, values):
-        return False
-    if values["size"][1] > values["size"][0]:
-        return True
+    values = measure(problem, steps, validation)
     errors = values.get("cv_error")
-    return errors is not None and not (errors[1:] <= _ALIKE * errors[0]).any()
+    is_unmatched = values["size"][1] > values["size"][0] or (
+        errors is not None and not (errors[1:] <= _ALIKE * errors[0]).any()
+    )
+    if is_unmatched and chosen_step(problem.spec, values) == 0:
+        return steps, validation
+    rest = {name: getattr(steps, name)[1:] for name in ("effects", "levels", "deviances")}
+    steps = replace(steps, values={name: v[1:] for name, v in steps.values.items()}, **rest)
+    return steps, validation and Validation(validation.losses[:, 1:], validation.weights)
 
 
 def save_tuned(

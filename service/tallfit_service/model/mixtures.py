@@ -11,9 +11,7 @@ from tallfit_service.model.artifact import Artifact
 from tallfit_service.model.linear import Linear
 from tallfit_service.stats.batch import CONSTANT, Entries
 
-type Pattern = tuple[
-    int, ...
-]  # a block, and the code of each of its categories; -1 for an unseen one
+type Pattern = tuple[int, ...]  # a block, and the code of each of its categories; -1 if unseen
 
 
 class Mixtures:

@@ -14,7 +14,7 @@ from tallfit_service.errors import InvalidArgument, PermissionDenied, Unauthenti
 RELOAD_SECONDS = 1
 MIN_TOKEN_LENGTH = 16
 
-Metadata = Iterable[tuple[str, str | bytes]]
+type Metadata = Iterable[tuple[str, str | bytes]]
 
 log = logging.getLogger(__name__)
 

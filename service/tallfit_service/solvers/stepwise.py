@@ -9,9 +9,7 @@ from tallfit_service.jit import kernel
 from tallfit_service.solvers.products import DEPENDENT, NOISE, Products
 from tallfit_service.solvers.triangular import Compute
 
-type Cost = Callable[
-    [np.ndarray, np.ndarray], np.ndarray
-]  # of RSS as a share of the total, and rank
+type Cost = Callable[[np.ndarray, np.ndarray], np.ndarray]  # of RSS over the total, and rank
 
 
 @dataclass(frozen=True, eq=False)

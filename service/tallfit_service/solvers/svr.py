@@ -19,7 +19,7 @@ from tallfit_service.solvers.triangular import Compute
 MAX_ITERATIONS = 500
 _MEMORY = 20  # steps that L-BFGS remembers
 
-Search = Generator[np.ndarray, tuple[float, np.ndarray], np.ndarray]
+type Search = Generator[np.ndarray, tuple[float, np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)

@@ -32,9 +32,9 @@ from tallfit_service.fitting.tuning import (
     Validation,
     choose,
     chosen_step,
-    empty_model_wins,
     measure,
     save_tuned,
+    settle_empty_model,
 )
 from tallfit_service.model.artifact import Artifact
 from tallfit_service.solvers.iterate import Iterate
@@ -74,13 +74,14 @@ class _Search:
             (bare,) = self._tracer.start(penalties[0], no_columns, self._tracer.sets[:1])
             self._null_deviance = bare.evaluation.deviance
         path = [step for penalty in penalties for step in self._trace(penalty)]
-        if spec.tuned_by and spec.chooses_step and not spec.lists_penalties:
+        if spec.tries_empty_model:
             assert self._empty
-            if empty_model_wins(spec, measure(problem, *self._steps([self._empty, *path]))):
-                path.insert(0, self._empty)
-        steps, validation = self._steps(path)
+            path.insert(0, self._empty)
+            steps, validation = settle_empty_model(problem, *self._steps(path))
+        else:
+            steps, validation = self._steps(path)
         chosen = chosen_step(spec, measure(problem, steps, validation))
-        self._refuse_separation(path[chosen].separating)
+        self._refuse_separation(path[chosen - len(steps.levels)].separating)
         return save_tuned(problem, coding, steps, self._loss.squares(), validation, chosen)
 
     def _in_layout(self, penalty: Penalty) -> Penalty:

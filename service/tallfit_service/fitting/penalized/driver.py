@@ -128,7 +128,8 @@ def _path(
         coefficients = descent.path(strengths)
         needed = spec.tuned_by in CRITERIA_BY_DF
         values["effective_df"] = _df(descent, strengths, coefficients, needed, is_fold)
-    return Path(coefficients, values, notices=notices, signs=penalty.signs)
+    empty = descent.empty if spec.tries_empty_model else None
+    return Path(coefficients, values, notices=notices, signs=penalty.signs, empty=empty)
 
 
 def _df(

@@ -1,6 +1,7 @@
 """Default tuning on columns with a long tail or a wild value, and its choice of route."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
 from datasets import write
@@ -61,6 +62,41 @@ def test_the_empty_model_keeps_the_terms_that_have_no_penalty(client, tmp_path, 
     slope, level = np.polyfit(x, y, 1)
     assert model.coefficients == pytest.approx({"Intercept": level, "x": slope, "z": 0})
     assert model.statistics["effective_df"] == 1
+
+
+@pytest.mark.parametrize("route", ["gram", "chunked"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"method": "lasso"},
+        {"method": "lasso", "penalty_factors": {"g": 0}},
+        {"method": "group_lasso", "relax": True},
+    ],
+    ids=str,
+)
+def test_a_criterion_counts_collinear_levels_once(client, tmp_path, options, route):
+    random = np.random.default_rng(5)
+    frame = pd.DataFrame({"x": random.normal(size=300), "g": random.choice(list("abcd"), 300)})
+    frame["h"] = random.choice(["p", "q"], 300)
+    y = 0.4 * frame.x + 0.6 * (frame.g == "b") + 0.3 * (frame.h == "p") + random.normal(size=300)
+    data = write(tmp_path, frame.assign(y=y))
+    model = client.fit(data, "y ~ x + g + h", criterion="bic", route=route, **options)
+    columns = pd.get_dummies(frame).to_numpy(float)
+    for step in model.path[::7]:
+        effects = np.array(list(step.coefficients.values())[1:])
+        assert (np.abs(effects[effects != 0]) > 1e-12).all()
+        used = np.c_[np.ones(300), columns[:, effects != 0]]
+        assert step.effective_df == np.linalg.matrix_rank(used) - 1
+
+
+def test_a_narrow_time_is_scaled_by_its_spread_with_no_intercept(client, tmp_path):
+    random = np.random.default_rng(0)
+    x, time = random.normal(size=ROWS), 1.7e9 + 100 * random.random(ROWS)
+    y = 3 + x + random.normal(size=ROWS)
+    data = write(tmp_path, {"y": y, "x": x, "time": time})
+    model = client.fit(data, "y ~ 0 + x + time", method="lasso", penalty=0.01, route="gram")
+    residuals = y - np.c_[x, time] @ list(model.coefficients.values())
+    assert time @ residuals / ROWS == pytest.approx(0.01 * time.std(), rel=1e-3)  # optimality
 
 
 def test_few_rows_of_many_levels_are_tuned_by_passes(client, tmp_path):

@@ -106,3 +106,18 @@ def test_intervals_of_many_rows_match_the_hat_matrix(client, tmp_path, spread):
     assert_allclose(margins, scale * np.linalg.norm(q, axis=1), rtol=1e-6)  # the fit's own accuracy
     few = model.predict(table.slice(0, 5), interval="confidence")
     assert_allclose(many["upper"][:5], few["upper"], rtol=0, atol=1e-11)
+
+
+def test_an_infinite_mean_and_a_missing_interval_have_reasons(client):
+    random = np.random.default_rng(0)
+    x, z = random.normal(size=(2, 500))
+    rows = {"x": x, "z": z, "y": random.poisson(np.exp(x))}
+    counts = client.fit(rows, "y ~ x", family="poisson")
+    assert counts.predict({"x": [1e4]}).to_pylist() == [
+        {"prediction": np.inf, "reason": "the prediction overflows"}
+    ]
+    assert counts.evaluate({"x": [1e4, 0], "y": [1, 0]}).mean_loss == np.inf
+    model = client.fit(rows, "y ~ x", variance="z")
+    lacking, whole = model.predict({"x": [1, 1], "z": [None, 1]}, interval="prediction").to_pylist()
+    assert lacking["prediction"] == whole["prediction"] and whole["reason"] is None
+    assert lacking["lower"] is None and "variance" in lacking["reason"]

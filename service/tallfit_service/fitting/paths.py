@@ -10,6 +10,7 @@ import scipy.sparse as sp
 
 from tallfit_service.design.limits import WidthLimit
 from tallfit_service.fitting.exact import MAX_COLUMNS
+from tallfit_service.fitting.methods import CRITERIA_BY_DF
 from tallfit_service.fitting.notices import counted
 from tallfit_service.fitting.one_pass import Sample, from_moments
 from tallfit_service.fitting.problem import Problem
@@ -31,6 +32,7 @@ from tallfit_service.model.tables import Table
 from tallfit_service.solvers.curvature import Curvature
 from tallfit_service.solvers.descent import Descent
 from tallfit_service.solvers.penalties import Penalty
+from tallfit_service.solvers.rank import ranks_in_use
 from tallfit_service.solvers.triangular import Compute, cholesky
 from tallfit_service.solvers.triangular_kernels import back_substitute
 from tallfit_service.stats.gram import Gram
@@ -116,15 +118,17 @@ def _doubts(problem: Problem, training: Training, path: Path, at_end: bool) -> I
 def _steps(problem: Problem, training: Training, path: Path, count: int, add_empty: bool) -> Steps:
     gram, values = training.gram, dict(path.values)
     scaled = path.coefficients[np.minimum(np.arange(count), len(path.coefficients) - 1)]
+    needed = problem.spec.tuned_by in CRITERIA_BY_DF
+    ranks = partial(ranks_in_use, training.cross, needed=needed, compute=problem.compute)
     if problem.spec.relax:
         scaled = _relaxed(training, scaled, path.signs, problem.compute)
-        values.pop("effective_df", None)
+        values["effective_df"] = ranks(scaled)
     if add_empty:
         scaled = np.vstack(
             [np.zeros(scaled.shape[1]) if path.empty is None else path.empty, scaled]
         )
         nothing = {"penalty": np.inf, "l1_ratio": values.get("l1_ratio", [0])[0]}
-        nothing["effective_df"] = np.count_nonzero(scaled[0])
+        nothing["effective_df"] = ranks(scaled[:1])[0]
         values = {name: np.r_[nothing.get(name, 0), value] for name, value in values.items()}
     found = sp.csr_array(scaled / training.scale)
     parts = found.data, training.columns[found.indices], found.indptr

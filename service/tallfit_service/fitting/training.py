@@ -21,6 +21,13 @@ def column_scales(sd: np.ndarray, products: np.ndarray, scaling: str) -> np.ndar
     return np.where(scaled & (sd > 0), sd, 1.0)
 
 
+def _varies(gram: Gram, coding: Coding, kept: np.ndarray) -> np.ndarray:
+    """A coded column is centred by subtraction, so a constant one is left with rounding."""
+    columns = coding.index[kept]
+    noise = storage_noise(coding, gram, columns, coding.products[kept])
+    return gram.diagonal[columns] > np.maximum(noise**2, 1e-13 * gram.squares[columns])
+
+
 class Training:
     """Holds only the columns that vary in these rows and pass screening.
 
@@ -33,10 +40,7 @@ class Training:
         self.observations = gram.moments.observations
         self.total = float(gram.diagonal[gram.response] / gram.weight)
         kept = np.flatnonzero(coding.index >= 0)
-        columns = coding.index[kept]
-        noise = storage_noise(coding, gram, columns, coding.products[kept])
-        # A coded column is centred by subtraction, so a constant one is left with rounding.
-        kept = kept[gram.diagonal[columns] > np.maximum(noise**2, 1e-13 * gram.squares[columns])]
+        kept = kept[_varies(gram, coding, kept)]
         self.screened = np.zeros(len(coding.index), bool)  # over the model's columns
         if spec.screen_correlation or spec.screen_top:
             matrix = gram.full(np.append(coding.index[kept], gram.response))
@@ -48,8 +52,9 @@ class Training:
         self.terms = coding.terms[kept]
         variance = gram.diagonal[self.columns] / gram.weight
         if not gram.centred:  # glmnet scales by the sd about the mean, even with no intercept
-            about_mean = Gram(gram.moments, centred=True).diagonal[self.columns] / gram.weight
-            variance = np.where(about_mean > 1e-13 * variance, about_mean, variance)
+            centred = Gram(gram.moments, centred=True)
+            about_mean = centred.diagonal[self.columns] / gram.weight
+            variance = np.where(_varies(centred, coding, kept), about_mean, variance)
         self.scale = column_scales(np.sqrt(variance), coding.products[kept], spec.scaling)
 
     @cached_property

@@ -245,13 +245,16 @@ class Model:
     def predict(self, rows: Rows, options: PredictOptions) -> Predictions:
         result: Predictions = self.predictor(options.step).predict(rows, options)
         if options.scale == "original":
-            return self._retransformed(result, rows, options)
-        if self.family == "gaussian" or options.scale == "link":
+            result = self._retransformed(result, rows, options)
+        elif self.family == "gaussian" or options.scale == "link":
             return result
-        with np.errstate(over="ignore"):
-            for name in ("prediction", "lower", "upper"):
-                if (values := getattr(result, name)) is not None:
-                    setattr(result, name, FAMILIES[self.family].mean(values))
+        else:
+            with np.errstate(over="ignore"):
+                for name in ("prediction", "lower", "upper"):
+                    if (values := getattr(result, name)) is not None:
+                        setattr(result, name, FAMILIES[self.family].mean(values))
+        for row in np.flatnonzero(np.isinf(result.prediction)).tolist():  # infinite, as in R
+            result.reasons[row] = "the prediction overflows"
         return result
 
     def _retransformed(

@@ -121,6 +121,8 @@ class Predictor:
             variances[answered] = inference.variances(matrix)
             if options.interval == "prediction":
                 variances += self.noise(rows)
+                for row in answered[np.isnan(variances[answered])].tolist():
+                    result.reasons.setdefault(row, "no interval: the row's variance is unknown")
             margin = inference.quantile(options.level) * np.sqrt(variances)
             result.lower, result.upper = values - margin, values + margin
         return result

@@ -114,7 +114,7 @@ class Poisson(_LogLink):
         return y >= 0
 
     def deviance(self, y: np.ndarray, eta: np.ndarray) -> np.ndarray:
-        return 2 * (y * _log_gap(np.log(y + (y == 0)) - eta) + (y == 0) * np.exp(eta))
+        return 2 * (y * _log_gap(np.log(y + (y == 0)) - eta) + np.where(y == 0, np.exp(eta), 0))
 
     def score(self, y: np.ndarray, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         mean = np.exp(eta)

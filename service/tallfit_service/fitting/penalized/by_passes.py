@@ -98,8 +98,9 @@ class _Search:
         empty, *folds = tracer.start(penalty, penalty.factors == 0, tracer.sets)
         if self._empty is None:
             held_out = np.array([fold.evaluation.held_out for fold in folds])
-            df = np.count_nonzero(empty.scaled(empty.point))
-            self._empty = self._step(penalty, np.inf, empty, float(df), held_out)
+            self._empty = self._step(
+                penalty, np.inf, empty, tracer.effective_df([empty])[0], held_out
+            )
         self._refuse_separation(empty.drifting)
         if np.isnan(self._null_deviance):
             self._null_deviance = empty.evaluation.deviance
@@ -176,7 +177,9 @@ class _Search:
         if np.isnan(df) and criterion in CRITERIA_BY_DF:
             message = f"The criterion {criterion} needs the effective degrees of freedom"
             refuse("criterion", f"{message}, and there are too many columns for that. Use cv.")
-        effects = sp.csr_array((fit.point * fit.columns.usable)[None])
+        sizes = np.abs(fit.point) * fit.columns.spread * fit.columns.usable
+        # Rounding lets a trace of a column in when its twin holds all the weight.
+        effects = sp.csr_array((fit.point * (sizes > penalty.selects * 1e-13 * sizes.max()))[None])
         level = fit.point[fit.columns.level] + self._loss.origin
         deviance = max(fit.evaluation.deviance, 0)
         return Step(strength, penalty.shape, effects, level, deviance, df, held_out, fit.drifting)

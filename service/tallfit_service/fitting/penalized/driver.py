@@ -25,12 +25,12 @@ from tallfit_service.solvers.curvature import Curvature
 from tallfit_service.solvers.descent import Descent
 from tallfit_service.solvers.face import degrees_of_freedom
 from tallfit_service.solvers.penalties import Kind
+from tallfit_service.solvers.rank import UNASKED_WORK, ranks_in_use
 from tallfit_service.solvers.ridge import Ridge
 
 _CHUNKED_METHODS = ("ridge", "lasso", "elastic_net", "group_lasso")
 _CODED_COLUMNS = 1_000, 4_000  # the range in which passes overtake a matrix of mostly empty cells
 _FOLD_TOLERANCE = 1e-8  # only the folds' errors are kept, and those settle before coefficients
-_TRACE_WORK = 4e9  # the sum of cubed sizes that a path's degrees of freedom may cost unasked
 
 
 def fit_penalized(problem: Problem) -> Artifact:
@@ -138,9 +138,11 @@ def _df(
     """Return each step's degrees of freedom; NaN where they are costly and nothing needs them."""
     penalty, sizes = descent.penalty, np.count_nonzero(steps, axis=1).astype(float)
     is_lasso = penalty.kind == Kind.ELASTIC_NET and penalty.shape == 1
-    if is_fold or is_lasso or not penalty.is_convex:  # Zou, Hastie and Tibshirani (2007)
+    if is_fold:
         return sizes
-    if not needed and len(steps) > 1 and np.sum(sizes**3) > _TRACE_WORK:
+    if is_lasso or not penalty.is_convex:
+        return ranks_in_use(descent.matrix.entries, steps, needed, descent.compute)
+    if not needed and len(steps) > 1 and np.sum(sizes**3) > UNASKED_WORK:
         return np.full(len(steps), np.nan)
 
     def trace(step: int) -> float:

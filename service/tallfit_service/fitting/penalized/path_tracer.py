@@ -6,6 +6,7 @@ from math import inf, sqrt
 
 import numpy as np
 
+from tallfit_service.fitting.methods import CRITERIA_BY_DF
 from tallfit_service.fitting.penalized.row_loss import RowLoss
 from tallfit_service.fitting.problem import Problem
 from tallfit_service.solvers.face import degrees_of_freedom
@@ -188,11 +189,13 @@ class PathTracer:
         """Return each fit's degrees of freedom; NaN if they need a matrix that is too large."""
         supports = [np.flatnonzero(fit.scaled(fit.point)) for fit in fits]
         counts, waiting = [float(len(used)) for used in supports], []
-        for k, fit in enumerate(fits):
-            # For the lasso it is the count (Zou, Hastie and Tibshirani, 2007).
-            if counts[k] and fit.strength and (fit.penalty.is_grouped or fit.penalty.shape < 1):
-                if counts[k] <= _MOST_FOR_DF:
-                    waiting.append(k)
+        is_needed = self._problem.spec.tuned_by in CRITERIA_BY_DF
+        # Unless it shrinks, it is the rank, and the count is that if no columns are collinear.
+        shrinks = [f.strength and (f.penalty.is_grouped or f.penalty.shape < 1) for f in fits]
+        for k, count in enumerate(counts):
+            if 0 < count <= _MOST_FOR_DF and (shrinks[k] or is_needed):
+                waiting.append(k)
+            elif count and shrinks[k]:
                 counts[k] = np.nan
         while waiting:
             held = np.cumsum([len(supports[k]) ** 2 for k in waiting])
@@ -202,7 +205,8 @@ class PathTracer:
                 self._problem.compute.check()
                 fit, used = fits[k], supports[k]
                 penalty, b = fit.penalty.take(used), fit.scaled(fit.point)[used]
-                counts[k] = degrees_of_freedom(hessian.matrix, penalty, fit.strength, b)
+                df = degrees_of_freedom(hessian.matrix, penalty, fit.strength, b)
+                counts[k] = df if shrinks[k] else float(round(df))
             waiting = waiting[len(some) :]
         return counts
 

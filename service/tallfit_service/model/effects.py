@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from tallfit_service.design.coding import Coding
-from tallfit_service.design.expression import Column, columns_in, label
+from tallfit_service.design.expression import Column, columns_in, label, walk
 from tallfit_service.design.types import Kind
 from tallfit_service.errors import InvalidArgument, suggestion
 from tallfit_service.model.contrasts import Contrasts, Estimates, in_model_order
@@ -106,6 +106,14 @@ def _factor(coding: Coding, term: str) -> int:
     if factor is None:
         hint = suggestion(term, known) or " For a number or a flag, fit it as C(...)."
         raise InvalidArgument(f"The model has no category {term!r}.{hint}", "UNKNOWN_TERM", "term")
+    value = design.category(factor).value
+    for variable in design.recipe.variables:
+        if used.get(variable) != factor and value in walk(variable):
+            message = (
+                f"{label(variable)} also changes with {label(value)}, so the category's terms are "
+                "not its whole effect. Use estimate, or write the interaction with the category."
+            )
+            raise InvalidArgument(message, "NOT_ESTIMABLE", "term")
     return factor
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 
+from tallfit_service.design.coding import Coding
 from tallfit_service.fitting import notices
 from tallfit_service.fitting.exact import ExactFit
 from tallfit_service.fitting.problem import Problem
@@ -107,7 +108,7 @@ def save_estimates(
         statistics,
         estimated=estimated,
         rows=rows,
-        estimability=_estimability(fit, absorbed),
+        estimability=_estimability(fit, coding, absorbed),
         inference=Inference.save(covariance, fit.used, df, scale, anova).with_sections(
             collinearity=collinearity,
             means=Artifact({}, {"layout": fit.gram.mean if means is None else means}),
@@ -128,10 +129,28 @@ def _anova(fit: ExactFit, linear: Linear, meat: np.ndarray | None, scale: float)
     return np.column_stack([present, counts[present], squares[present], walds[present]])
 
 
-def _estimability(fit: ExactFit, absorbed: Absorbed | None) -> Artifact | None:
-    gram, found = fit.gram, fit.solution.dependencies
-    if not found.nnz and not (absorbed and absorbed.relations.nnz):
+def _dependencies(fit: ExactFit, coding: Coding) -> sp.csc_array:
+    """Leave out the columns that only fit a little of an aliased column's rounding.
+
+    Those move a row by less than the rounding does, even a row of a rare level.
+    """
+    gram, found = fit.gram, fit.solution.dependencies.copy()
+    numbers = (
+        gram.diagonal[: gram.width] + gram.centred * gram.weight * gram.mean[: gram.width] ** 2
+    )
+    in_every_row = np.append(numbers, gram.weight)[coding.products[fit.used]]
+    sizes = np.sqrt(np.where(fit.columns < gram.width, gram.diagonal[fit.columns], in_every_row))
+    rounding = np.repeat(abs(found).T @ (4 * fit.noise), np.diff(found.indptr))
+    is_real = np.abs(found.data) * sizes[found.indices] > rounding
+    found.data *= is_real | fit.solution.aliased[found.indices]
+    found.eliminate_zeros()
+    return found
+
+
+def _estimability(fit: ExactFit, coding: Coding, absorbed: Absorbed | None) -> Artifact | None:
+    if not fit.solution.dependencies.nnz and not (absorbed and absorbed.relations.nnz):
         return None
+    gram, found = fit.gram, _dependencies(fit, coding)
     allowed = TOLERANCE * np.sqrt(gram.diagonal[fit.columns]) + 4 * fit.noise
     slack = abs(found).T @ allowed / np.sqrt(gram.weight)
     parts = found.data, fit.columns[found.indices], found.indptr

@@ -24,6 +24,7 @@ from tornado import web
 from tornado.ioloop import PeriodicCallback
 
 from tallfit_service.engine.link import Link, host_and_port
+from tallfit_service.engine.tls_errors import isolate_tls_errors
 from tallfit_service.errors import Unavailable
 
 _DEFAULTS = {
@@ -56,6 +57,7 @@ def configure_dask() -> None:
     nested: dict[str, Any] = {}
     dask.config.set(_DEFAULTS, config=nested)
     dask.config.update_defaults(nested)
+    isolate_tls_errors()
 
 
 class _NoHttp:
@@ -94,6 +96,7 @@ class _ChildWorker(Worker):
     def __init__(self, *args: Any, configure_logs: Callable[[], None], **options: Any) -> None:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the nanny
         _log_through(configure_logs)
+        isolate_tls_errors()
         # Loaded before the worker joins, and not by the nanny.
         from tallfit_service.engine import tasks, version  # noqa: F401
 

@@ -13,6 +13,7 @@ from distributed import Client
 
 from tallfit_service import metrics
 from tallfit_service.engine import version
+from tallfit_service.engine.tls_errors import isolate_tls_errors
 
 SILENT_SECONDS = 45  # after which a scheduler counts as lost
 _CENSUS_SECONDS = 1
@@ -49,6 +50,8 @@ class Session:
             found = error
         if found != version.VERSION:
             raise version.mismatch("The Dask scheduler", found, version.VERSION)
+        # For a stock scheduler; `_ask_versions` sees to stock workers.
+        self.client.run_on_scheduler(isolate_tls_errors, callback_timeout=_ASK_SECONDS)
         self.client.sync(self._count, callback_timeout=_ASK_SECONDS)
         self.start(self._keep_counting())
 
@@ -64,9 +67,9 @@ class Session:
             self.client.sync(self._ask_versions, None)
         self.check_workers()
 
-    def broadcast(self, function: Callable[[], None]) -> None:
+    def broadcast(self, function: Callable[[], None], workers: list[str] | None = None) -> None:
         """Run something on each worker, without waiting for any: one may have hung."""
-        self.start(self.client.run(function, on_error="ignore", asynchronous=True))
+        self.start(self.client.run(function, workers=workers, on_error="ignore", asynchronous=True))
 
     def close(self) -> None:
         with suppress(OSError):
@@ -101,3 +104,5 @@ class Session:
         for address, found in (await asyncio.wait_for(asking, SILENT_SECONDS)).items():
             if isinstance(found, str | ImportError):
                 self._versions[address] = found
+            if found == version.VERSION:
+                self.broadcast(isolate_tls_errors, [address])

@@ -3,6 +3,7 @@
 import pickle
 import socket
 import sys
+import traceback
 from importlib import metadata
 from typing import Any
 
@@ -26,7 +27,12 @@ def call(version: str, packed: bytes, *inputs: Any) -> Any:
     function, arguments, slots = pickle.loads(packed)
     for slot, value in zip(slots, inputs, strict=True):
         arguments[slot] = value
-    return function(*arguments)
+    try:
+        return function(*arguments)
+    except Exception as error:
+        # Dask keeps the traceback in a cycle, and with it the task's rows and statistics.
+        traceback.clear_frames(error.__traceback__)
+        raise
 
 
 def mismatch(who: str, found: object, wanted: str) -> Unavailable:

@@ -46,17 +46,16 @@ class Sample:
 
     def training_sets(self) -> Iterator[Gram]:
         """Yield each fold's complement: merged from the other folds, never by subtraction."""
+        return self._within(self.folds, [self.parts[TRAINING]] if TRAINING in self.parts else [])
 
-        def within(folds: list[int], outside: list[Moments]) -> Iterator[Gram]:
-            if len(folds) == 1:
-                yield self._gram(outside)
-                return
-            halves = folds[: len(folds) // 2], folds[len(folds) // 2 :]
-            for inner, outer in (halves, halves[::-1]):
-                rest = [*outside, *(self.parts[fold] for fold in outer)]
-                yield from within(inner, [merged(rest, self.coding.sizes)])
-
-        return within(self.folds, [self.parts[TRAINING]] if TRAINING in self.parts else [])
+    def _within(self, folds: list[int], outside: list[Moments]) -> Iterator[Gram]:
+        if len(folds) == 1:
+            yield self._gram(outside)
+            return
+        halves = folds[: len(folds) // 2], folds[len(folds) // 2 :]
+        for inner, outer in (halves, halves[::-1]):
+            rest = [*outside, *(self.parts[fold] for fold in outer)]
+            yield from self._within(inner, [merged(rest, self.coding.sizes)])
 
     def rows_of(self, parts: Collection[int]) -> Callable[[Batch], Batch] | None:
         """Return what picks these parts' rows from a batch, for a later pass."""

@@ -1,5 +1,6 @@
 """What a path fitted by passes need not work out again: its checkpoint, and a refit's last path."""
 
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -51,7 +52,8 @@ class PathMemory:
         self.is_resumed = saved is not None
         if saved:
             self._restore(saved)
-        loss.before_pass = self._save
+        # A cycle would hold all these vectors until the next full collection.
+        loss.before_pass = partial(PathMemory._save, weakref.proxy(self))
 
     def next_path(self) -> list[Step]:
         """Return the list to which to add the next path's steps, with any that are known."""

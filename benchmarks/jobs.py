@@ -254,7 +254,7 @@ BREADTH = {
     "ill-conditioned": Job(
         "a cubic in the year beside 3,000 levels, 8M rows", "ill-conditioned",
         [*names(6), "year"], ["site"],
-        {"pyfixest": partial(unpenalized.pyfixest,
+        {"pyfixest": partial(unpenalized.pyfixest, alternating=True,
                              formula=f"y ~ {terms(6)} + year + I(year**2) + I(year**3) | site")},
         formula=f"y ~ {terms(6)} + year + I(year**2) + I(year**3) + site"),
 }

@@ -26,12 +26,15 @@ def glum(task, family="normal", formula=None):
     return lambda: {"x0": model.coef_[0], "error": np.mean((y - model.predict(frame)) ** 2)}
 
 
-def pyfixest(task, formula=None, cluster=None):
+def pyfixest(task, formula=None, cluster=None, alternating=False):
+    """Its default way to take out the levels is the quicker, but fails on a raw cubic."""
     import pyfixest
 
     formula = formula or f"y ~ {' + '.join(task.numbers)} | {' + '.join(task.categories)}"
     errors = {"CRV1": cluster} if cluster else "iid"
-    fit = pyfixest.feols(formula, task.frame(), vcov=errors, lean=True, copy_data=False)
+    lean = {"lean": True, "copy_data": False}
+    demeaner = pyfixest.MapDemeaner() if alternating else None
+    fit = pyfixest.feols(formula, task.frame(), vcov=errors, demeaner=demeaner, **lean)
     return first_slope(fit.coef()["x0"])
 
 

@@ -14,6 +14,7 @@ from tallfit_service.design.levels import Labels, Levels, take
 from tallfit_service.stats.accumulator import Relabel
 from tallfit_service.stats.batch import CONSTANT, Block
 
+_LEVEL_BYTES = 32  # of a level in its hash table
 _FEW_NAMES = 1_000  # up to this many are made once and kept
 
 
@@ -46,6 +47,17 @@ class Coding:
         self.design, self.labels = design, labels
         self.sizes = tuple(map(len, labels))
         self.starts = design.layout.starts(self.sizes)
+
+    @property
+    def derived_bytes(self) -> int:
+        """About what it has worked out from the labels so far, and keeps."""
+        known = vars(self).copy()
+        arrays = [known[name] for name in ("index", "terms", "products") if name in known]
+        arrays += [
+            array for part in known.get("_parts", ()) for array in (part.choices, part.index)
+        ]
+        tables = _LEVEL_BYTES * sum(self.sizes) * ("levels" in known)
+        return tables + sum(array.nbytes for array in arrays)
 
     @cached_property
     def levels(self) -> list[Levels]:
@@ -169,7 +181,7 @@ class Coding:
         blocks = [design.layout.blocks.index(Block(part.factor, row)) for row in part.products]
         index = np.where(level[cell] < 0, -1, self.starts[blocks][product] + level[cell])
         order = np.lexsort(ranks)  # the first variable moves fastest
-        return _PartColumns(part, np.array(choices)[:, order], index[order])
+        return _PartColumns(part, np.array(choices, np.int32)[:, order], index[order])
 
 
 def _grid(shape: Sequence[int]) -> np.ndarray:

@@ -25,6 +25,7 @@ from tallfit_service.model.reasons import unseen_level
 from tallfit_service.model.tables import Table, save_tables
 from tallfit_service.model.unused import Unused
 
+_MEMBER_BYTES = 10 << 10  # of a group that has been unpacked, with its Python objects
 _SHARD_BYTES = 1 << 20  # groups are loaded this much at a time
 _SHARD, _START, _COEFFICIENTS = range(3)  # of a group's place; with no model, its shard is -1
 _LISTED = ("sigma", "r_squared", "penalty", "size", "components", "cv_error")
@@ -93,6 +94,10 @@ class GroupedModel(Model):
     @cached_property
     def _names(self) -> list[str]:
         return self._category.names(self._levels.labels)
+
+    @property
+    def derived_bytes(self) -> int:
+        return super().derived_bytes + _MEMBER_BYTES * len(self._members)
 
     def unpacked(self, code: int) -> Artifact:
         places = self._groups.arrays["places"]

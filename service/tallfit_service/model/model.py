@@ -33,6 +33,7 @@ from tallfit_service.model.traces import traces
 from tallfit_service.model.unused import Unused
 from tallfit_service.stats.families import FAMILIES
 
+OBJECT_BYTES = 64 << 10  # a model's header and Python objects, roughly
 _POINT = PredictOptions()
 
 
@@ -145,6 +146,12 @@ class Model:
     @property
     def stored(self) -> Artifact:
         return self._stored
+
+    @property
+    def derived_bytes(self) -> int:
+        """About the memory that it holds besides its stored arrays."""
+        linear = vars(self).get("_linear")
+        return OBJECT_BYTES + (linear.coding.derived_bytes if linear else 0)
 
     def portable(self, options: PredictOptions = _POINT) -> Model:
         """Return the model with all that such predictions need in memory, to send to workers."""

@@ -13,8 +13,6 @@ from tallfit_service.store import artifacts
 from tallfit_service.store.database import Database
 from tallfit_service.store.models import ModelStore, Revision
 
-ENTRY_BYTES = 64 << 10  # a model's header and Python objects, roughly
-
 
 @dataclass(eq=False)
 class Loaded:
@@ -25,7 +23,7 @@ class Loaded:
 
     @property
     def size(self) -> int:
-        return ENTRY_BYTES + self.arrays.loaded_bytes
+        return self.model.derived_bytes + self.arrays.loaded_bytes
 
 
 class Catalog:

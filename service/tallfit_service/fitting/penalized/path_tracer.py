@@ -18,6 +18,7 @@ _DEFAULT_BYTES = 1_400 << 20  # with the process itself, under 2 GB
 _CELL_BYTES = 150  # of a Hessian: in the tasks' tables, and while it becomes a matrix
 _FIT_VECTORS = 16  # of all columns, for a fit: its own, and the pulls of tasks being merged
 _SET_VECTORS = 6  # likewise for a training set, with its latest fit
+_CODING_BYTES = 120  # for each column: its label, its place, and its margins
 _SMALL_CELLS, _SMALL_BYTES = 1 << 18, 16 << 20  # what costs no more than reading one batch
 _WINDOW, _NEIGHBOURS = 25, 5  # steps that share passes, and that share a Hessian
 _SAMPLE_ROWS, _SAMPLE_STEPS = 200_000, 4
@@ -44,7 +45,7 @@ class Allowance:
     def of(cls, problem: Problem, columns: int, sets: int) -> Allowance:
         budget = allowed_bytes(problem)
         cells = max(budget // (3 * _CELL_BYTES), min(budget // 8, _SMALL_CELLS))
-        pinned = 2 * budget // 5 - 8 * _SET_VECTORS * columns * sets
+        pinned = 2 * budget // 5 - (_CODING_BYTES + 8 * _SET_VECTORS * sets) * columns
         design = problem.design
         rows = problem.passes.rows * (8 * (design.layout.width + 3) + 4 * len(design.factors))
         spare = max(pinned - rows, 0) if not design.layout.multi else 0

@@ -51,3 +51,16 @@ def test_one_pass_is_enough_for_large_means_constants_and_nested_levels(client, 
     job = client.submit(write(tmp_path, *split(FRAME, 3)), formula)
     job.wait()
     assert job.progress.pass_number == 1
+
+
+def test_a_cubic_in_the_year_beside_many_levels(client, tmp_path):
+    random = np.random.default_rng(0)
+    year, site = random.integers(2000, 2025, 6000).astype(float), random.integers(400, size=6000)
+    y = 1e-3 * (year - 2012) ** 3 + np.sin(site) + random.normal(size=6000)
+    data = write(tmp_path, {"y": y, "year": year, "site": site})
+    model = client.fit(data, "y ~ year + I(year**2) + I(year**3) + C(site)")
+    # A shift leaves the leading coefficient as it is, and makes the problem easy.
+    easy = np.c_[np.vander(year - 2012, 4)[:, :3], np.eye(400)[site]]
+    slopes, (rss,), *_ = np.linalg.lstsq(easy, y)
+    assert list(model.coefficients.values())[3] == pytest.approx(slopes[0], rel=1e-7)
+    assert model.statistics["rss"] == pytest.approx(rss, rel=1e-9)

@@ -27,6 +27,7 @@ from tallfit_service.stats.gram import Gram
 from tallfit_service.stats.residuals import ResidualColumns, merge_triangles
 
 MAX_COLUMNS = 25_000
+_FEW_COLUMNS = 200  # are factored in a millisecond
 _TOLERATED_LOSS = 1e5  # times the rounding unit: ten or eleven correct digits
 _GRAM_FLOOR = 1e-11  # a squared pivot under this share of its column is lost in a Gram matrix
 _QR_FLOOR = 1e-8  # lm has 1e-7, and so drops a column of NIST's Filip
@@ -85,36 +86,53 @@ def solve_exactly(
     counted = np.clip(1e-13 * gram.weight, _GRAM_FLOOR * squares, 1e-3 * squares)
     floors = np.where(products == CONSTANT, counted, floors)
 
-    every = np.append(columns, gram.response)
-    triangle, taken_out = gram.upper(every), None
-    if absorption:
-        taken_out, explained = absorption(gram, every, reweigh)
-        triangle -= np.triu(explained)
-    diagonal = np.maximum(triangle.diagonal(), 0)
-    cholesky(triangle, np.append(floors, 0), problem.compute)
-    solution = LeastSquares.of(triangle, lengths, problem.compute)
-
+    every, is_dense = np.append(columns, gram.response), columns < gram.width
     numeric = (products != CONSTANT) & (lengths > noise)
-    dependent = np.zeros(len(columns), bool)
-    dependent[solution.dependencies.indices] = True
-    doubtful = numeric & (dependent | (squares * solution.variances > _TOLERATED_LOSS))
-    # The residual is what is left when terms of this size cancel.
-    cancelled = gram.squares[gram.response] + solution.slopes[numeric] ** 2 @ squares[numeric]
-    residual_matters = (
-        problem.spec.family == "gaussian"
-        and gram.moments.observations > np.sum(~solution.aliased) + gram.centred
+
+    def solved(triangle: np.ndarray, some: np.ndarray | slice) -> tuple[LeastSquares, np.ndarray]:
+        """Also mark the numeric columns that lose too many digits."""
+        cholesky(triangle, np.append(floors[some], 0), problem.compute)
+        solution = LeastSquares.of(triangle, lengths[some], problem.compute)
+        lossy = squares[some] * solution.variances > _TOLERATED_LOSS
+        lossy[solution.dependencies.indices] = True
+        return solution, numeric[some] & lossy
+
+    taken_out, diagonal, hard = None, np.maximum(gram.diagonal[every], 0), is_dense
+    # Levels only add to the loss, so a few numbers can show it without factoring thousands of them.
+    is_hopeless = (
+        not absorption
+        and len(columns) > _FEW_COLUMNS + 2 * is_dense.sum()
+        and is_dense[numeric].all()
+        and solved(gram.upper(every[np.append(is_dense, True)]), is_dense)[1].any()
     )
-    if doubtful.any() or (residual_matters and cancelled > _TOLERATED_LOSS * solution.rss):
+    if not is_hopeless:
+        triangle = gram.upper(every)
+        if absorption:
+            taken_out, explained = absorption(gram, every, reweigh)
+            triangle -= np.triu(explained)
+        diagonal = np.maximum(triangle.diagonal(), 0)
+        solution, doubtful = solved(triangle, slice(None))
+        # The residual is what is left when terms of this size cancel.
+        cancelled = gram.squares[gram.response] + solution.slopes[numeric] ** 2 @ squares[numeric]
+        residual_matters = (
+            problem.spec.family == "gaussian"
+            and gram.moments.observations > np.sum(~solution.aliased) + gram.centred
+        )
+        if not (
+            doubtful.any() or (residual_matters and cancelled > _TOLERATED_LOSS * solution.rss)
+        ):
+            return ExactFit(gram, used, columns, solution, noise, diagonal, taken_out)
+        hard = doubtful | is_dense
         del triangle, solution
-        if taken_out is None:
-            hard = doubtful | (columns < gram.width)
-            triangle = _second_pass(problem, gram, coding, columns, hard, floors, reweigh)
-        else:
-            triangle = _residual_triangle(problem, gram, coding, every, taken_out.T.copy(), reweigh)
-            diagonal = np.sum(triangle**2, axis=0)
-        own, borrowed = np.maximum(_QR_FLOOR * lengths, noise), _QR_NOISE * lengths + noise
-        retriangulate(triangle, np.append(own, 0), np.append(borrowed, 0), problem.compute)
-        solution = LeastSquares.of(triangle, lengths, problem.compute)
+
+    if taken_out is None:
+        triangle = _second_pass(problem, gram, coding, columns, hard, floors, reweigh)
+    else:
+        triangle = _residual_triangle(problem, gram, coding, every, taken_out.T.copy(), reweigh)
+        diagonal = np.sum(triangle**2, axis=0)
+    own, borrowed = np.maximum(_QR_FLOOR * lengths, noise), _QR_NOISE * lengths + noise
+    retriangulate(triangle, np.append(own, 0), np.append(borrowed, 0), problem.compute)
+    solution = LeastSquares.of(triangle, lengths, problem.compute)
     return ExactFit(gram, used, columns, solution, noise, diagonal, taken_out)
 
 

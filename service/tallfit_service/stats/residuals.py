@@ -26,7 +26,8 @@ class ResidualColumns:
         step = max(_CHUNK_BYTES // (8 * height), 4 * height)
         triangle = np.zeros((0, height))
         for start in range(0, len(batch), 16 * step):
-            rows = batch.take(np.arange(start, min(start + 16 * step, len(batch))))
+            stop = min(start + 16 * step, len(batch))
+            rows = batch if stop - start == len(batch) else batch.take(np.arange(start, stop))
             z = np.ones((height, len(rows)))
             for out, column, centre, fit, level in zip(
                 z[first:], self.columns, self.centres, self.fits, self.levels, strict=True

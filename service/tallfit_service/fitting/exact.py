@@ -146,8 +146,7 @@ def storage_noise(
         message = f"The squares of {name} overflow. Rescale it, or filter out its huge values."
         raise InvalidArgument(message, "NOT_FINITE", "formula")
     unit = np.append(coding.design.rounding, 0)
-    about_zero = gram.diagonal[columns] + gram.centred * gram.weight * gram.mean[columns] ** 2
-    return unit[products] * np.sqrt(about_zero)
+    return unit[products] * np.sqrt(gram.squares_about_zero(columns))
 
 
 def _second_pass(

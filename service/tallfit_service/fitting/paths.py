@@ -76,15 +76,17 @@ def _solve(method: PathMethod, problem: Problem, sample: Sample) -> Artifact:
     problem.notices += [*training.notices(), *path.notices]
     problem.tables |= path.tables
     add_empty = spec.tries_empty_model and path.chosen is None
-    steps = _steps(problem, training, path, len(path.coefficients), add_empty)
+    count = len(path.coefficients)
+    scaled = _candidates(problem, training, path, count, add_empty)
+    steps = _steps(problem, training, path, scaled, add_empty)
     if spec.tuned_by == "cp":
         steps = replace(steps, variance=_noise_variance(training))
 
     def held_out(fold: int, gram: Gram) -> np.ndarray:
         others = Training(problem, coding, gram)
-        fitted = _steps(problem, others, method(others, path), len(path.coefficients), add_empty)
+        own = _candidates(problem, others, method(others, path), count, add_empty)
         left_out = Gram(merged([sample.parts[fold]], coding.sizes), centred=True)
-        return _squared_errors(left_out, fitted.effects, fitted.levels, fitted.centre)
+        return _squared_errors(left_out, *_in_layout(others, own))
 
     validation = cross_validate(sample, problem.compute, held_out)
 
@@ -115,30 +117,44 @@ def _doubts(problem: Problem, training: Training, path: Path, at_end: bool) -> I
         yield Notice("short_path", message)
 
 
-def _steps(problem: Problem, training: Training, path: Path, count: int, add_empty: bool) -> Steps:
-    gram, values = training.gram, dict(path.values)
+def _candidates(
+    problem: Problem, training: Training, path: Path, count: int, add_empty: bool
+) -> np.ndarray:
+    """Return the scaled coefficients of `count` steps, after the empty model's if that is added."""
     scaled = path.coefficients[np.minimum(np.arange(count), len(path.coefficients) - 1)]
+    if problem.spec.relax:
+        scaled = _relaxed(training, scaled, path.signs, problem.compute)
+    if not add_empty:
+        return scaled
+    return np.vstack([np.zeros(scaled.shape[1]) if path.empty is None else path.empty, scaled])
+
+
+def _in_layout(
+    training: Training, scaled: np.ndarray
+) -> tuple[sp.csr_array, np.ndarray, np.ndarray]:
+    """Return the effects, levels and centre, as `Steps` has them."""
+    gram, found = training.gram, sp.csr_array(scaled / training.scale)
+    parts = found.data, training.columns[found.indices], found.indptr
+    effects, centre = sp.csr_array(parts, (len(scaled), len(gram))), gram.mean * gram.centred
+    return effects, np.full(len(scaled), centre[gram.response]), centre
+
+
+def _steps(
+    problem: Problem, training: Training, path: Path, scaled: np.ndarray, add_empty: bool
+) -> Steps:
+    gram, values = training.gram, dict(path.values)
     needed = problem.spec.tuned_by in CRITERIA_BY_DF
     ranks = partial(ranks_in_use, training.cross, needed=needed, compute=problem.compute)
     if problem.spec.relax:
-        scaled = _relaxed(training, scaled, path.signs, problem.compute)
-        values["effective_df"] = ranks(scaled)
+        values["effective_df"] = ranks(scaled[1:] if add_empty else scaled)
     if add_empty:
-        scaled = np.vstack(
-            [np.zeros(scaled.shape[1]) if path.empty is None else path.empty, scaled]
-        )
         nothing = {"penalty": np.inf, "l1_ratio": values.get("l1_ratio", [0])[0]}
         nothing["effective_df"] = ranks(scaled[:1])[0]
         values = {name: np.r_[nothing.get(name, 0), value] for name, value in values.items()}
-    found = sp.csr_array(scaled / training.scale)
-    parts = found.data, training.columns[found.indices], found.indptr
-    effects, centre = sp.csr_array(parts, (len(scaled), len(gram))), gram.mean * gram.centred
     moments = gram.moments
     fitted = np.vecdot(scaled, 2 * training.target - scaled @ training.cross)
     return Steps(
-        effects,
-        np.full(len(scaled), centre[gram.response]),
-        centre,
+        *_in_layout(training, scaled),
         gram.weight * np.maximum(training.total - fitted, 0),
         gram.weight * training.total,
         moments.observations,

@@ -13,7 +13,7 @@ from tallfit_service.model.linear import Linear, load_coding
 from tallfit_service.model.matrix import RowMatrix
 from tallfit_service.model.mixtures import load_shares
 from tallfit_service.model.path import step_index
-from tallfit_service.model.predict import Predictions, PredictOptions
+from tallfit_service.model.predict import OVERFLOWS, Predictions, PredictOptions
 from tallfit_service.model.reasons import Reasons
 from tallfit_service.stats.batch import Batch
 from tallfit_service.stats.kernel_features import CHUNK_ROWS, Features, Inputs, Kernel, chunks
@@ -91,7 +91,7 @@ class KernelPredictor:
                 values[answered[row]] = mean = shares @ means
                 variances[answered[row]] = shares @ (spreads + (means - mean) ** 2)
         for row in answered[~np.isfinite(values[answered])].tolist():
-            values[row], reasons[row] = np.nan, "the prediction overflows"
+            values[row], reasons[row] = np.nan, OVERFLOWS
         if posterior is None:
             return Predictions(values, reasons)
         variances += posterior.header["noise"] if options.interval == "prediction" else 0

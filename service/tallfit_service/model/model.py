@@ -26,7 +26,7 @@ from tallfit_service.model.multiplicity import adjust as adjusted
 from tallfit_service.model.notice import Notice
 from tallfit_service.model.partial_effects import has_curves, partial_effects
 from tallfit_service.model.path import linear_at, step_statistics
-from tallfit_service.model.predict import Predictions, PredictOptions, Predictor
+from tallfit_service.model.predict import OVERFLOWS, Predictions, PredictOptions, Predictor
 from tallfit_service.model.retransform import logarithm_of
 from tallfit_service.model.tables import Table, load_table
 from tallfit_service.model.traces import traces
@@ -261,7 +261,7 @@ class Model:
                     if (values := getattr(result, name)) is not None:
                         setattr(result, name, FAMILIES[self.family].mean(values))
         for row in np.flatnonzero(np.isinf(result.prediction)).tolist():  # infinite, as in R
-            result.reasons[row] = "the prediction overflows"
+            result.reasons[row] = OVERFLOWS
         return result
 
     def _retransformed(

@@ -20,6 +20,8 @@ from tallfit_service.model.mixtures import Mixtures
 from tallfit_service.model.reasons import Reasons
 from tallfit_service.stats.batch import Entries
 
+OVERFLOWS = "the prediction overflows"
+
 
 @dataclass(frozen=True)
 class PredictOptions:
@@ -113,7 +115,7 @@ class Predictor:
             strays = answered[~self.estimability.holds(matrix, linear.origin)]
             result.reasons |= dict.fromkeys(strays.tolist(), why)
         for row in answered[~np.isfinite(values[answered])].tolist():
-            result.reasons.setdefault(row, "the prediction overflows")
+            result.reasons.setdefault(row, OVERFLOWS)
         values[list(result.reasons)] = np.nan
         result.reasons = assumed | result.reasons
         if inference:

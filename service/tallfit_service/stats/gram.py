@@ -81,6 +81,9 @@ class Gram:
             diagonal[self.width :] -= self._totals**2 / self.weight
         return np.maximum(diagonal, 0)
 
+    def squares_about_zero(self, columns: np.ndarray | slice) -> np.ndarray:
+        return self.diagonal[columns] + self.centred * self.weight * self.mean[columns] ** 2
+
     def times(self, vectors: np.ndarray) -> np.ndarray:
         """Multiply by (all columns, k) vectors."""
         dense, coded = vectors[: self.width], np.ascontiguousarray(vectors[self.width :])

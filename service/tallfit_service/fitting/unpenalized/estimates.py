@@ -135,9 +135,7 @@ def _dependencies(fit: ExactFit, coding: Coding) -> sp.csc_array:
     Those move a row by less than the rounding does, even a row of a rare level.
     """
     gram, found = fit.gram, fit.solution.dependencies.copy()
-    numbers = (
-        gram.diagonal[: gram.width] + gram.centred * gram.weight * gram.mean[: gram.width] ** 2
-    )
+    numbers = gram.squares_about_zero(slice(gram.width))
     in_every_row = np.append(numbers, gram.weight)[coding.products[fit.used]]
     sizes = np.sqrt(np.where(fit.columns < gram.width, gram.diagonal[fit.columns], in_every_row))
     rounding = np.repeat(abs(found).T @ (4 * fit.noise), np.diff(found.indptr))
